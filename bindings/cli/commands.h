@@ -1,0 +1,82 @@
+// The commands of `mx`, apart from the parsing of their arguments. A failure is an exception.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include <mx/mx.hpp>
+
+namespace mx::cli {
+
+struct ModelArguments {
+  std::string path;
+  mx_model_options options = MX_INIT(mx_model_options);
+  std::string devices;
+  std::string expert_map;
+  std::vector<std::string> plugins;
+
+  // Shows a progress bar on a terminal.
+  Model Load() const;
+};
+
+// Text or token ids, from one of three places.
+struct PromptArguments {
+  std::optional<std::string> text;
+  std::string file;
+  std::vector<int32_t> ids;
+  bool parse_control = false;
+
+  bool given() const { return text || !file.empty() || !ids.empty(); }
+  std::optional<std::string> ReadText() const;
+  // Appends the prompt, and runs it with a progress bar on a terminal.
+  void Feed(const std::optional<std::string>& read_text, Session& session) const;
+};
+
+struct RunArguments {
+  PromptArguments prompt;
+  mx_sampling sampling = MX_INIT(mx_sampling);
+  std::optional<int64_t> max_tokens;
+  std::optional<float> temperature;
+  std::optional<int32_t> top_k;
+  std::optional<float> top_p;
+  std::optional<float> min_p;
+  std::optional<int64_t> seed;
+  std::vector<std::string> stops;
+  std::string profile;
+};
+
+struct BenchArguments {
+  int64_t prompt = 512;
+  int64_t generate = 128;
+  int64_t batch = 1;
+  int64_t repeat = 1;
+};
+
+struct ExpertsArguments {
+  PromptArguments prompt;
+  int64_t generate = 0;
+  std::string save;
+  std::string svg;
+};
+
+struct PlanArguments {
+  std::string profile;
+  std::string output;
+  std::string devices;
+  std::vector<double> speeds;
+  std::vector<double> transfer_costs;
+};
+
+void Run(const ModelArguments& model, const RunArguments& arguments);
+void Score(const ModelArguments& model, const std::vector<int32_t>& ids, bool json);
+void Tokenize(const std::string& path, bool parse_control, bool json);
+void Bench(const ModelArguments& model, const BenchArguments& arguments, bool json);
+void Info(const ModelArguments& model, bool json);
+void Devices(const std::vector<std::string>& plugins, bool json);
+void Experts(const ModelArguments& model, const ExpertsArguments& arguments, bool json);
+void PlanMap(const PlanArguments& arguments, bool json);
+void CheckPlugin(const std::string& plugin, int number, mx_weights weights);
+
+}  // namespace mx::cli

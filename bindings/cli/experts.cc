@@ -1,0 +1,107 @@
+#include <filesystem>
+#include <fstream>
+#include <iostream>
+#include <stdexcept>
+
+#include <nlohmann/json.hpp>
+
+#include "commands.h"
+#include "heat_map.h"
+#include "terminal.h"
+
+namespace mx::cli {
+namespace {
+
+Profile RecordProfile(const ModelArguments& model_arguments, const ExpertsArguments& arguments) {
+  const std::optional<std::string> text = arguments.prompt.ReadText();
+  const Model model = model_arguments.Load();
+  Session session(model);
+  arguments.prompt.Feed(text, session);
+  ProgressBar bar("generating");
+  for (int64_t i = 0; i < arguments.generate && session.Step().finish == MX_FINISH_NONE; ++i) {
+    bar.Show(i, arguments.generate);
+  }
+  return model.GetProfile();
+}
+
+nlohmann::ordered_json ToJson(const Profile& profile) {
+  const mx_profile_info info = profile.Info();
+  nlohmann::ordered_json result;
+  for (int64_t index = 0; index < info.layers; ++index) {
+    const mx_layer_statistics layer = profile.Layer(index);
+    result["layers"].push_back(
+        {{"tokens", layer.tokens},
+         {"dropped", layer.dropped},
+         {"balance", layer.balance},
+         {"expert_tokens", std::vector(layer.expert_tokens, layer.expert_tokens + info.experts)},
+         {"mean_probabilities",
+          std::vector(layer.mean_probabilities, layer.mean_probabilities + info.experts)}});
+  }
+  for (int64_t index = 0; index < info.devices; ++index) {
+    const mx_device_statistics device = profile.Device(index);
+    result["devices"].push_back(
+        {{"name", device.name}, {"rows", device.rows}, {"seconds", device.seconds}});
+  }
+  return result;
+}
+
+}  // namespace
+
+void Experts(const ModelArguments& model, const ExpertsArguments& arguments, bool json) {
+  const Profile profile =
+      arguments.prompt.given() ? RecordProfile(model, arguments) : Profile::Read(model.path);
+  const mx_profile_info info = profile.Info();
+  if (info.layers == 0) throw std::runtime_error("the model is dense: it has no experts to show");
+
+  if (json) {
+    std::cout << ToJson(profile) << '\n';
+  } else {
+    std::cout << profile.Layer(0).tokens << " tokens, each routed to " << info.experts_per_token
+              << " of " << info.experts << " experts\n\n";
+    PrintHeatMap(profile, OutputTakesColour(), std::cout);
+    for (int64_t index = 0; index < info.devices; ++index) {
+      const mx_device_statistics device = profile.Device(index);
+      std::cout << device.name << " ran " << device.rows << " rows in " << Fixed(device.seconds, 3)
+                << " s\n";
+    }
+  }
+  if (!arguments.save.empty()) profile.Write(arguments.save);
+  if (arguments.svg.empty()) return;
+  std::ofstream svg(arguments.svg);
+  WriteHeatMapSvg(profile, svg);
+  if (!svg.flush()) throw std::runtime_error("cannot write " + arguments.svg);
+}
+
+void PlanMap(const PlanArguments& arguments, bool json) {
+  const auto data = [](const std::vector<double>& list) {
+    return list.empty() ? nullptr : list.data();
+  };
+  mx_plan_options options = MX_INIT(mx_plan_options);
+  options.devices = arguments.devices.c_str();
+  options.speeds = data(arguments.speeds);
+  options.transfer_costs = data(arguments.transfer_costs);
+  options.device_count =
+      std::max(std::ssize(arguments.speeds), std::ssize(arguments.transfer_costs));
+  const auto [map, report] = Profile::Read(arguments.profile).PlanExpertMap(options);
+  map.Write(arguments.output);
+
+  const double speedup = report.time_before / report.time_after;
+  if (json) {
+    std::cout << nlohmann::ordered_json{{"time_before", report.time_before},
+                                        {"time_after", report.time_after},
+                                        {"expected_speedup", speedup},
+                                        {"new_copies", report.new_copies},
+                                        {"new_bytes", report.new_bytes},
+                                        {"replicas", report.replicas}}
+              << '\n';
+    return;
+  }
+  std::cout << "wrote           " << arguments.output << "\nbusiest device  "
+            << Fixed(report.time_before, 2) << "x an even share before, "
+            << Fixed(report.time_after, 2) << "x after\nexpected gain   " << Fixed(speedup, 2)
+            << "x in the experts' part of a large batch\nto load         " << report.new_copies
+            << " experts, " << HumanBytes(report.new_bytes) << "\nreplicas        "
+            << report.replicas << '\n';
+}
+
+}  // namespace mx::cli

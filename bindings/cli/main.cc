@@ -1,0 +1,246 @@
+#include <filesystem>
+#include <iostream>
+#include <map>
+
+#include <CLI/CLI.hpp>
+
+#include "commands.h"
+
+namespace mx::cli {
+namespace {
+
+constexpr int kFailure = 1;
+constexpr int kWrongUsage = 2;
+
+CLI::Range AtLeast(int64_t min) { return {min, int64_t{INT32_MAX}}; }
+
+void AddChoice(CLI::App& command, const std::string& flag, int32_t& value,
+               const std::vector<std::string>& names, const std::string& help) {
+  const auto choose = [&value, names](const std::string& name) {
+    value = static_cast<int32_t>(std::ranges::find(names, name) - names.begin());
+  };
+  command.add_option_function<std::string>(flag, choose, help)->check(CLI::IsMember(names));
+}
+
+template <class Number>
+CLI::Option* AddList(CLI::App& command, const std::string& flag, std::vector<Number>& list,
+                     const std::string& help) {
+  return command.add_option(flag, list, help)->delimiter(',')->allow_extra_args(false);
+}
+
+// Every command's arguments, and the options that fill them.
+class CommandLine {
+ public:
+  explicit CommandLine(CLI::App& app) : app_(app) {
+    AddRun();
+    AddScore();
+    AddTokenize();
+    AddBench();
+    AddInfo();
+    AddExperts();
+    AddPlan();
+    AddDevices();
+    AddCheckBackend();
+  }
+
+ private:
+  CLI::App& Add(const std::string& name, const std::string& help, std::function<void()> run) {
+    return *app_.add_subcommand(name, help)->callback(std::move(run));
+  }
+
+  void AddJson(CLI::App& command) { command.add_flag("--json", json_, "Print JSON"); }
+
+  void AddWeights(CLI::App& command) {
+    AddChoice(command, "--weights", model_.options.weights, {"stored", "q8", "q4"},
+              "Keep weights as stored (default), or round them while loading");
+  }
+
+  void AddPlugins(CLI::App& command) {
+    command.add_option("--plugin", model_.plugins, "Register a backend plugin's library")
+        ->allow_extra_args(false);
+  }
+
+  void AddModel(CLI::App& command) {
+    mx_model_options& options = model_.options;
+    const auto set_memory = [&options](const std::string& size) {
+      try {
+        options.memory_limit = ParseSize(size);
+      } catch (const Error& error) {
+        throw CLI::ValidationError("--memory", error.what());
+      }
+    };
+    command.add_option("MODEL", model_.path, "A folder, or a hub name in the Hugging Face cache")
+        ->required();
+    AddWeights(command);
+    AddChoice(command, "--kv", options.kv, {"f16", "f32"}, "The KV cache's type (default f16)");
+    command.add_option("--threads", options.threads, "Default: one for each core")
+        ->check(CLI::Range(0, 1024));
+    command.add_option("--devices", model_.devices, "Where experts may live: cpu:0,cpu:1,npu:0=2G");
+    command.add_option("--expert-map", model_.expert_map, "A file that says where they do");
+    command.add_option_function<std::string>("--memory", set_memory, "A limit, such as 8G");
+    command.add_option("--context", options.context_length, "Default: the checkpoint's")
+        ->check(AtLeast(1));
+    command.add_option("--batch-tokens", options.max_batch_tokens, "In one pass (default 512)")
+        ->check(AtLeast(1));
+    AddPlugins(command);
+  }
+
+  static void AddPrompt(CLI::App& command, PromptArguments& prompt) {
+    CLI::Option* text = command.add_option("PROMPT", prompt.text, "Raw text, with no template");
+    CLI::Option* file =
+        command.add_option("--file", prompt.file, "Read the prompt from a file")->excludes(text);
+    AddList(command, "--ids", prompt.ids, "The prompt as token ids")->excludes(text, file);
+    command.add_flag("--parse-control", prompt.parse_control,
+                     "Turn control tokens' names into ids");
+  }
+
+  void AddRun() {
+    CLI::App& command = Add("run", "Continue a prompt", [this] {
+      if (!run_.prompt.given()) throw CLI::RequiredError("PROMPT");
+      Run(model_, run_);
+    });
+    AddModel(command);
+    AddPrompt(command, run_.prompt);
+    mx_sampling& sampling = run_.sampling;
+    command.add_option("--max-tokens", run_.max_tokens, "Default: until the model ends")
+        ->check(AtLeast(0));
+    command.add_option("--temperature", run_.temperature, "0 is greedy; default: the checkpoint's")
+        ->check(CLI::Range(0.0, 1e6));
+    command.add_option("--top-k", run_.top_k, "0 is off")->check(AtLeast(0));
+    command.add_option("--top-p", run_.top_p, "1 is off")->check(CLI::Range(0.0, 1.0));
+    command.add_option("--min-p", run_.min_p, "0 is off")->check(CLI::Range(0.0, 1.0));
+    command.add_option("--repetition-penalty", sampling.repetition_penalty, "1 is off")
+        ->check(CLI::Range(1e-3, 1e3));
+    command.add_option("--presence-penalty", sampling.presence_penalty, "0 is off");
+    command.add_option("--frequency-penalty", sampling.frequency_penalty, "0 is off");
+    command.add_option("--seed", run_.seed, "Make the random draws repeatable");
+    command.add_option("--stop", run_.stops, "End just before this text")->allow_extra_args(false);
+    command.add_flag("--ignore-eos", sampling.ignore_eos, "Go on past end-of-sequence tokens");
+    command.add_option("--profile", run_.profile, "Save the routing statistics to a file");
+  }
+
+  void AddScore() {
+    CLI::App& command = Add("score", "Give the log-probability of each id after the first",
+                            [this] { Score(model_, run_.prompt.ids, json_); });
+    AddModel(command);
+    AddList(command, "--ids", run_.prompt.ids, "Such as 1,5,9")
+        ->required()
+        ->check(CLI::TypeValidator<int32_t>());
+    AddJson(command);
+  }
+
+  void AddTokenize() {
+    CLI::App& command = Add("tokenize", "Give the ids of the text on standard input",
+                            [this] { Tokenize(model_.path, run_.prompt.parse_control, json_); });
+    command.add_option("MODEL", model_.path, "A model, or a tokenizer file")->required();
+    command.add_flag("--parse-control", run_.prompt.parse_control, "Turn their names into ids");
+    AddJson(command);
+  }
+
+  void AddBench() {
+    CLI::App& command = Add("bench", "Time prefill and decode on random tokens",
+                            [this] { Bench(model_, bench_, json_); });
+    AddModel(command);
+    command.option_defaults()->always_capture_default();
+    command.add_option("--prompt", bench_.prompt, "Tokens to prefill")->check(AtLeast(1));
+    command.add_option("--generate", bench_.generate, "Tokens to decode then")->check(AtLeast(0));
+    command.add_option("--batch", bench_.batch, "Sessions at once")->check(AtLeast(1));
+    command.add_option("--repeat", bench_.repeat, "Runs to take the median of")->check(AtLeast(1));
+    AddJson(command);
+  }
+
+  void AddInfo() {
+    CLI::App& command = Add("info", "Describe a model and the memory it needs, without loading it",
+                            [this] { Info(model_, json_); });
+    AddModel(command);
+    AddJson(command);
+  }
+
+  void AddExperts() {
+    CLI::App& command = Add("experts", "Show how a prompt is routed, or a saved profile", [this] {
+      if (!experts_.prompt.given() && std::filesystem::is_directory(model_.path)) {
+        throw CLI::RequiredError("With a model, PROMPT");
+      }
+      Experts(model_, experts_, json_);
+    });
+    AddModel(command);
+    command.get_option("MODEL")->description("A model or, with no prompt, a saved profile");
+    AddPrompt(command, experts_.prompt);
+    command.add_option("--generate", experts_.generate, "Also route this many generated tokens")
+        ->check(AtLeast(0));
+    command.add_option("--save", experts_.save, "Write the profile to a file");
+    command.add_option("--svg", experts_.svg, "Write the heat map to a file");
+    AddJson(command);
+  }
+
+  void AddPlan() {
+    CLI::App& command = Add("plan", "Write an expert map that evens out a profile's load", [this] {
+      const size_t speeds = plan_.speeds.size();
+      const size_t costs = plan_.transfer_costs.size();
+      if (speeds > 0 && costs > 0 && speeds != costs) {
+        throw CLI::ValidationError("--speeds and --transfer-costs differ in length");
+      }
+      PlanMap(plan_, json_);
+    });
+    command.add_option("PROFILE", plan_.profile, "From `mx experts --save`")->required();
+    command.add_option("-o,--output", plan_.output, "The map: JSON if named *.json")->required();
+    command.add_option("--devices", plan_.devices,
+                       "Such as cpu:0,npu:0=2G; default: the profile's");
+    AddList(command, "--speeds", plan_.speeds, "For each device, in CPU threads' worth");
+    AddList(command, "--transfer-costs", plan_.transfer_costs,
+            "For each device: the time to send it a token, over its time for a row");
+    AddJson(command);
+  }
+
+  void AddDevices() {
+    CLI::App& command = Add("devices", "List the devices that --devices can name",
+                            [this] { Devices(model_.plugins, json_); });
+    AddPlugins(command);
+    AddJson(command);
+  }
+
+  void AddCheckBackend() {
+    CLI::App& command = Add("check-backend", "Run the conformance suite on a plugin", [this] {
+      CheckPlugin(model_.path, device_number_, static_cast<mx_weights>(model_.options.weights));
+    });
+    command.add_option("PLUGIN", model_.path, "A shared library, or cpu")->required();
+    command.add_option("--device", device_number_, "Which of its devices")->check(AtLeast(0));
+    AddWeights(command);
+  }
+
+  CLI::App& app_;
+  bool json_ = false;
+  int device_number_ = 0;
+  ModelArguments model_;
+  RunArguments run_;
+  BenchArguments bench_;
+  ExpertsArguments experts_;
+  PlanArguments plan_;
+};
+
+int Main(int argc, char** argv) {
+  std::ios::sync_with_stdio(false);
+  CLI::App app("Mixture-of-Experts inference", "mx");
+  app.set_version_flag("--version", mx_version());
+  app.require_subcommand(1);
+  CommandLine command_line(app);  // NOLINT(misc-const-correctness): parsing writes to it
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? 0 : kWrongUsage;
+  }
+  if (!std::cout.flush()) throw std::runtime_error("cannot write to standard output");
+  return 0;
+}
+
+}  // namespace
+}  // namespace mx::cli
+
+int main(int argc, char** argv) {
+  try {
+    return mx::cli::Main(argc, argv);
+  } catch (const std::exception& error) {
+    std::cerr << "mx: " << error.what() << '\n';
+    return mx::cli::kFailure;
+  }
+}

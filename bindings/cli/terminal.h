@@ -1,0 +1,34 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+namespace mx::cli {
+
+bool OutputIsTerminal();
+bool OutputTakesColour();
+
+// "1.5 GiB", "46.7 B"
+std::string HumanBytes(int64_t bytes);
+std::string HumanCount(int64_t count);
+std::string Fixed(double value, int decimals);
+
+// Drawn on standard error if that is a terminal, and erased at the end.
+class ProgressBar {
+ public:
+  explicit ProgressBar(std::string_view label);
+  ProgressBar(const ProgressBar&) = delete;
+  ProgressBar& operator=(const ProgressBar&) = delete;
+  ~ProgressBar();
+
+  bool visible() const { return visible_; }
+  void Show(int64_t done, int64_t total);
+
+ private:
+  std::string_view label_;
+  bool visible_;
+  int64_t shown_percent_ = -1;
+};
+
+}  // namespace mx::cli

@@ -1,0 +1,521 @@
+/* mx: Mixture-of-Experts inference for embedding. This header is the reference manual.
+ *
+ * Errors. A call that can fail returns NULL on success, or an mx_error that the caller frees. A
+ * call that fails leaves its outputs untouched and every handle usable. The library never aborts,
+ * exits, prints, installs a signal handler or opens a socket.
+ *
+ * Ownership. Each handle has a _free function, which accepts NULL. Handles may be freed in any
+ * order: a session keeps its model alive. Arguments are copied before a call returns. A pointer
+ * that a call hands out says how long it lasts.
+ *
+ * Threads. Models, tokenizers, queues, profiles, buffers and errors may be used by many threads at
+ * once. A session is used by one thread at a time: a second gets MX_ERROR_BUSY. An expert map may
+ * be read by many threads or changed by one. Do not start a call on a handle that another thread
+ * may be freeing.
+ *
+ * Structs. Start from MX_INIT(type), which sets struct_size and zeroes the rest. Zero always means
+ * the default, and a NULL options pointer means all defaults. Later versions only append fields.
+ *
+ * Text is UTF-8. Where text comes with a length it may hold NUL, and a length of -1 means
+ * NUL-terminated. Paths and names are NUL-terminated.
+ */
+#ifndef MX_MX_H
+#define MX_MX_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#if defined(__GNUC__)
+#define MX_API __attribute__((visibility("default")))
+#else
+#define MX_API
+#endif
+
+/* clang-format off */
+#ifdef __cplusplus
+#define MX_INIT(type) ([] { type zeroed{}; zeroed.struct_size = sizeof(type); return zeroed; }())
+#else
+#define MX_INIT(type) {.struct_size = sizeof(type)}
+#endif
+/* clang-format on */
+
+typedef struct mx_error mx_error;
+typedef struct mx_buffer mx_buffer;
+typedef struct mx_tokenizer mx_tokenizer;
+typedef struct mx_model mx_model;
+typedef struct mx_session mx_session;
+typedef struct mx_queue mx_queue;
+typedef struct mx_expert_map mx_expert_map;
+typedef struct mx_profile mx_profile;
+struct mx_backend; /* defined in <mx/backend.h> */
+
+/* "major.minor.patch". Static. */
+MX_API const char* mx_version(void);
+
+/* ---- Errors ---------------------------------------------------------------------------------- */
+
+typedef enum mx_code {
+  MX_OK = 0,
+  MX_ERROR_INVALID_ARGUMENT = 1,
+  MX_ERROR_NOT_FOUND = 2,     /* a missing file, folder or tokenizer */
+  MX_ERROR_IO = 3,            /* a file cannot be read or written, or has changed while in use */
+  MX_ERROR_BAD_FILE = 4,      /* a file is damaged, or disagrees with another */
+  MX_ERROR_UNSUPPORTED = 5,   /* valid, but not something that mx runs */
+  MX_ERROR_OUT_OF_MEMORY = 6, /* free something, and try again */
+  MX_ERROR_CONTEXT_FULL = 7,
+  MX_ERROR_CANCELLED = 8,
+  MX_ERROR_TIMED_OUT = 9,
+  MX_ERROR_BUSY = 10,    /* the session is in use, or the queue is full */
+  MX_ERROR_NUMERIC = 11, /* the model produced NaN or infinity for this session */
+  MX_ERROR_DEVICE = 12,  /* a plugin's device failed */
+  MX_ERROR_INTERNAL = 13
+} mx_code;
+
+/* MX_OK for NULL. */
+MX_API mx_code mx_error_code(const mx_error* error);
+/* One line of valid UTF-8 that names the cause; "" for NULL. Lasts as long as the error. */
+MX_API const char* mx_error_message(const mx_error* error);
+MX_API void mx_error_free(mx_error* error);
+
+/* ---- Buffers: results whose size is not known beforehand ------------------------------------- */
+
+/* Aligned for any type, and followed by a NUL. Lasts as long as the buffer. */
+MX_API const void* mx_buffer_data(const mx_buffer* buffer);
+/* In bytes, without the NUL. */
+MX_API int64_t mx_buffer_size(const mx_buffer* buffer);
+MX_API void mx_buffer_free(mx_buffer* buffer);
+
+/* Reads a size as people type it: "512M", "1.5G", "8GiB". Units are powers of 1024. */
+MX_API mx_error* mx_parse_size(const char* text, int64_t* bytes);
+
+/* ---- Models ---------------------------------------------------------------------------------- */
+
+typedef enum mx_weights {
+  MX_WEIGHTS_STORED = 0, /* as in the checkpoint */
+  MX_WEIGHTS_Q8 = 1,     /* rounded while loading to 8.5 bits; routers and norms stay as stored */
+  MX_WEIGHTS_Q4 = 2      /* likewise, to 4.5 bits */
+} mx_weights;
+
+typedef enum mx_kv { MX_KV_F16 = 0, MX_KV_F32 = 1 } mx_kv;
+
+/* Called on the loading thread, with bytes of the checkpoint. Return nonzero to cancel. */
+typedef int32_t (*mx_progress_fn)(void* user_data, int64_t done_bytes, int64_t total_bytes);
+
+typedef struct mx_model_options {
+  int64_t struct_size;
+  int32_t weights; /* mx_weights */
+  int32_t kv;      /* mx_kv: how the KV cache is kept */
+  /* The calling thread counts as one, and each cpu:N gets at least one. Default: one for each
+   * physical core that the process may use, within its container's quota. Idle threads sleep. */
+  int32_t threads;
+  /* The most tokens in one forward pass. Results do not depend on it. Default: 512. */
+  int32_t max_batch_tokens;
+  /* The most tokens in a session. Default and maximum: the checkpoint's. KV memory is taken as a
+   * session grows, whatever this says. */
+  int64_t context_length;
+  /* Bytes of host memory for weights, workspace and every session's KV cache together. What would
+   * pass it, or what the machine has available, fails with MX_ERROR_OUT_OF_MEMORY. */
+  int64_t memory_limit;
+  /* Where experts may live, such as "cpu:0,cpu:1,npu:0=2G". Each cpu:N is a group of threads, and
+   * the groups work at the same time; on a machine with several NUMA nodes, cpu:N is pinned to
+   * node N modulo their count. Other kinds come from plugins. "=SIZE" caps the memory that a
+   * device's experts take. At most 64. Default: "cpu:0". */
+  const char* devices;
+  /* Where experts start out; see mx_set_expert_map. */
+  const mx_expert_map* expert_map;
+  mx_progress_fn progress;
+  void* progress_user_data;
+} mx_model_options;
+
+typedef struct mx_model_info {
+  int64_t struct_size;
+  const char* family;          /* "mixtral", "mistral", "llama" or "granitemoe"; static */
+  const char* instruction_set; /* of the CPU kernels, such as "avx2"; static */
+  int64_t layers;
+  int64_t hidden_size;
+  int64_t ffn_size; /* of one expert */
+  int64_t heads;
+  int64_t kv_heads;
+  int64_t head_size;
+  int64_t experts; /* in each layer; 0 for a dense model */
+  int64_t experts_per_token;
+  int64_t vocabulary_size;
+  int64_t context_length;
+  int64_t sliding_window; /* 0 if there is none */
+  int64_t total_parameters;
+  int64_t active_parameters; /* all but the experts that one token does not use */
+  int64_t stored_bytes;      /* in the checkpoint */
+  /* Memory needed under the options: weights, plus workspace, plus KV for every token held. */
+  int64_t weight_bytes;
+  int64_t workspace_bytes;
+  int64_t kv_bytes_per_token;
+  int64_t threads;
+} mx_model_info;
+
+/* Loads a Hugging Face folder with safetensors weights. `path` is the folder, or "org/name" or
+ * "org/name@revision" if that is already in the Hugging Face cache; nothing is downloaded. A
+ * folder with no tokenizer gives a model that takes only token ids. The weight files are held open
+ * while the model lives, for moving experts. */
+MX_API mx_error* mx_model_load(const char* path, const mx_model_options* options, mx_model** model);
+
+/* Describes what mx_model_load would load, from headers alone. config.json by itself is enough. */
+MX_API mx_error* mx_model_inspect(const char* path, const mx_model_options* options,
+                                  mx_model_info* info);
+
+MX_API mx_error* mx_model_get_info(const mx_model* model, mx_model_info* info);
+
+/* The memory goes back when the model's last session and queue have been freed too. */
+MX_API void mx_model_free(mx_model* model);
+
+/* ---- Tokenizers ------------------------------------------------------------------------------ */
+
+typedef enum mx_text_flags {
+  /* Turn the names of control tokens, such as "[INST]", into those tokens. Without it they stay
+   * text, as what a user typed should. */
+  MX_TEXT_PARSE_CONTROL = 1,
+  /* Put BOS in front, unless the text starts with it. */
+  MX_TEXT_ADD_BOS = 2,
+  /* Do not, even where mx_session_append_text would. */
+  MX_TEXT_NO_BOS = 4
+} mx_text_flags;
+
+/* `path` is a tokenizer.json, a SentencePiece model, or whatever mx_model_load takes. Where a
+ * folder has both files, tokenizer.model wins for Mistral and Mixtral, and tokenizer.json for the
+ * rest. */
+MX_API mx_error* mx_tokenizer_load(const char* path, mx_tokenizer** tokenizer);
+
+/* A new handle to the model's tokenizer, for the caller to free. */
+MX_API mx_error* mx_model_get_tokenizer(const mx_model* model, mx_tokenizer** tokenizer);
+
+/* Gives a buffer of int32_t ids. Adds no BOS unless asked. The text is at most 256 MiB. */
+MX_API mx_error* mx_tokenizer_encode(const mx_tokenizer* tokenizer, const char* text,
+                                     int64_t length, uint32_t flags, mx_buffer** ids);
+
+/* Gives a buffer of valid UTF-8. Control tokens, and ids that only pad a model's vocabulary, have
+ * no text. Bytes that form no character become U+FFFD. */
+MX_API mx_error* mx_tokenizer_decode(const mx_tokenizer* tokenizer, const int32_t* ids,
+                                     int64_t count, mx_buffer** text);
+
+MX_API void mx_tokenizer_free(mx_tokenizer* tokenizer);
+
+/* ---- Sessions --------------------------------------------------------------------------------
+ *
+ * A session is one sequence of tokens. Steps that are pending at the same time, from any threads
+ * and queues, run as one batch. On CPU devices and one kind of processor, a session's logits are
+ * the same to the bit whatever the thread count, batch mates, chunking and expert map. */
+
+typedef struct mx_string {
+  const char* data;
+  int64_t length;
+} mx_string;
+
+/* How tokens are chosen, and when an answer ends. An answer starts after new input or a finish.
+ * Zero means what the checkpoint's generation_config.json says, which is greedy unless it sets
+ * do_sample. Stages apply in this order: bias, penalties, temperature, top-k, top-p, min-p. */
+typedef struct mx_sampling {
+  int64_t struct_size;
+  /* Nonzero: always take the best token. Use this for "temperature 0". */
+  int32_t greedy;
+  /* Setting any of the next four turns on random sampling, at temperature 1 if none is known. */
+  float temperature;
+  int32_t top_k; /* negative: off */
+  float top_p;   /* 1: off */
+  float min_p;   /* a share of the best token's probability; negative: off */
+  /* Divides the positive logits, and multiplies the negative, of tokens in the session. 1: off. */
+  float repetition_penalty;
+  /* Subtracted from the logit of a token in this answer: once, and for each time it occurs. */
+  float presence_penalty;
+  float frequency_penalty;
+  /* The same seed gives the same draws. With 0 they are unpredictable, unless `seeded` is set. */
+  int64_t seed;
+  int32_t seeded;
+  /* Nonzero: the checkpoint's end-of-sequence tokens do not end an answer. */
+  int32_t ignore_eos;
+  int64_t max_tokens; /* in one answer; negative: no limit */
+  /* Added to these tokens' logits. -INFINITY forbids a token. */
+  const int32_t* bias_tokens;
+  const float* bias_values;
+  int64_t bias_count;
+  const int32_t* stop_tokens; /* besides the checkpoint's */
+  int64_t stop_token_count;
+  const mx_string* stop_strings; /* at most 256, of up to 4096 bytes */
+  int64_t stop_string_count;
+} mx_sampling;
+
+typedef struct mx_session_options {
+  int64_t struct_size;
+  const mx_sampling* sampling;
+  /* Handed back with the session's completions. */
+  void* user_data;
+  /* Nonzero: keep each token's experts and weights, for mx_session_get_trace. */
+  int64_t trace_routing;
+} mx_session_options;
+
+typedef enum mx_finish {
+  MX_FINISH_NONE = 0,
+  MX_FINISH_STOP_TOKEN = 1,  /* the token joins the session, but gives no text */
+  MX_FINISH_STOP_STRING = 2, /* the text ends just before the string */
+  MX_FINISH_MAX_TOKENS = 3,
+  MX_FINISH_CONTEXT_FULL = 4
+} mx_finish;
+
+typedef struct mx_token {
+  int64_t struct_size;
+  int32_t id;
+  float logprob; /* under the model itself, before any sampling stage */
+  /* Whole characters, NUL-terminated, and empty while a character or a possible stop string is
+   * unfinished. Lasts until the session's next step, or until it is freed. */
+  const char* text;
+  int64_t text_length;
+  int64_t finish; /* mx_finish; stepping on after a finish starts another answer */
+} mx_token;
+
+MX_API mx_error* mx_session_create(mx_model* model, const mx_session_options* options,
+                                   mx_session** session);
+
+/* Cancels a step that is running or queued; a queue then never reports it. */
+MX_API void mx_session_free(mx_session* session);
+
+/* Replaces all sampling settings, and starts the random draws anew. */
+MX_API mx_error* mx_session_set_sampling(mx_session* session, const mx_sampling* sampling);
+
+/* Gives each later step, evaluation and score a deadline, counted from its start, after which it
+ * fails as if cancelled but with MX_ERROR_TIMED_OUT. 0 removes it. */
+MX_API mx_error* mx_session_set_timeout(mx_session* session, int64_t milliseconds);
+
+/* Adds input, which the next step runs. All of it is added, or none. An empty session gets BOS
+ * first if the tokenizer's sequences start with one. Text that follows other text goes straight
+ * on, with no space put in between. */
+MX_API mx_error* mx_session_append_text(mx_session* session, const char* text, int64_t length,
+                                        uint32_t flags);
+MX_API mx_error* mx_session_append_ids(mx_session* session, const int32_t* ids, int64_t count);
+
+/* Runs the pending input, chooses the next token and appends it. Blocks. After a failure the
+ * session holds the same tokens as before, and the step can be tried again. */
+MX_API mx_error* mx_session_step(mx_session* session, mx_token* token);
+
+/* Runs the pending input and chooses nothing: for reading logits, or preparing a prompt. */
+MX_API mx_error* mx_session_evaluate(mx_session* session);
+
+/* Appends `ids`, and writes to logprobs[i] the log-probability of ids[i] after all that precedes
+ * it. The session must not be empty. */
+MX_API mx_error* mx_session_score(mx_session* session, const int32_t* ids, int64_t count,
+                                  float* logprobs);
+
+/* The model's logits from the last step (the ones its token was chosen from), evaluation or score.
+ * They last until the next of those, or until the session is freed. */
+MX_API mx_error* mx_session_get_logits(mx_session* session, const float** logits, int64_t* count);
+
+/* The `count` likeliest tokens under those logits, best first. `count` is at most the vocabulary
+ * size. */
+MX_API mx_error* mx_session_get_top_logprobs(mx_session* session, int64_t count, int32_t* ids,
+                                             float* logprobs);
+
+/* Every token so far. They last until the session next changes. */
+MX_API mx_error* mx_session_get_tokens(mx_session* session, const int32_t** ids, int64_t* count);
+
+/* Keeps the first `length` tokens. If a sliding window has already freed what they need, the next
+ * step computes it again. */
+MX_API mx_error* mx_session_rewind(mx_session* session, int64_t length);
+
+/* Safe from any thread, at any time. The step, evaluation or score in progress, or else the next
+ * one, fails with MX_ERROR_CANCELLED within about one layer's time. Appending or rewinding forgets
+ * a cancel that nothing has taken. */
+MX_API void mx_session_cancel(mx_session* session);
+
+/* The experts that the token at `position` was routed to, best first, and their weights: `count`
+ * of each, which must be layers x experts_per_token. Needs trace_routing, and a token that has
+ * been run: the one that a step has just chosen has not. */
+MX_API mx_error* mx_session_get_trace(mx_session* session, int64_t position, int64_t count,
+                                      int32_t* experts, float* weights);
+
+/* ---- Queues: steps without a thread for each ------------------------------------------------- */
+
+typedef struct mx_completion {
+  int64_t struct_size;
+  mx_session* session; /* NULL if no step was handed back */
+  void* user_data;     /* from the session's options */
+  mx_error* error;     /* NULL, or why this step failed; the caller frees it */
+} mx_completion;
+
+/* `capacity` bounds the steps submitted and not yet handed back. Default 1024, at most 65536. */
+MX_API mx_error* mx_queue_create(mx_model* model, int64_t capacity, mx_queue** queue);
+
+/* Starts one step of each session without blocking: all of them, or none. Each session is busy
+ * until mx_queue_wait hands its step back. */
+MX_API mx_error* mx_queue_submit(mx_queue* queue, mx_session* const* sessions, int64_t count);
+
+/* Hands back one finished step, and fills `token` if it succeeded. Waits up to `milliseconds`, or
+ * without limit if that is negative, but not at all if no step is outstanding. */
+MX_API mx_error* mx_queue_wait(mx_queue* queue, int64_t milliseconds, mx_completion* completion,
+                               mx_token* token);
+
+/* Abandons the outstanding steps, and returns once their sessions can be used again. */
+MX_API void mx_queue_free(mx_queue* queue);
+
+/* ---- Devices and plugins --------------------------------------------------------------------- */
+
+typedef struct mx_device_info {
+  int64_t struct_size;
+  char name[48]; /* "cpu:0" */
+  char kind[32]; /* "cpu", or a plugin's */
+  int64_t memory_bytes;
+  double speed; /* as the device states it, in CPU threads' worth */
+  /* The rest is 0 for a device that is not a model's. */
+  int64_t experts; /* that it holds now, in all layers */
+  int64_t used_bytes;
+} mx_device_info;
+
+/* A model's devices or, for a NULL model, those that could be named: one cpu:N for each NUMA node,
+ * and those of every registered plugin. */
+MX_API mx_error* mx_device_count(const mx_model* model, int64_t* count);
+MX_API mx_error* mx_device_get_info(const mx_model* model, int64_t index, mx_device_info* info);
+
+/* Makes a plugin's kind of device known to the whole process, from a table that must stay valid,
+ * or from a shared library, which stays loaded. Registering the same one again does nothing.
+ * `kind` may be NULL; it is given the plugin's own static string. */
+MX_API mx_error* mx_backend_register(const struct mx_backend* backend);
+MX_API mx_error* mx_backend_load(const char* path, const char** kind);
+
+/* Runs the conformance suite on a device, such as "npu:0", with `weights` as an mx_weights. Gives
+ * a line of text for each check, and how many failed. */
+MX_API mx_error* mx_backend_check(const char* device, int32_t weights, mx_buffer** report,
+                                  int64_t* failures);
+
+/* ---- Expert maps -----------------------------------------------------------------------------
+ *
+ * A map is a list of placements. A later one overrides an earlier one, and an expert that none
+ * names has its default place: dealt out among the devices by speed, while they have room.
+ *
+ *   {"placements": [{"experts": [0, 1], "devices": ["cpu:0"]},
+ *                   {"layers": [5], "experts": [2], "devices": ["cpu:0", "cpu:1"]}]} */
+
+typedef enum mx_format { MX_FORMAT_BINARY = 0, MX_FORMAT_JSON = 1 } mx_format;
+
+MX_API mx_error* mx_expert_map_create(mx_expert_map** map);
+
+/* Adds a placement. NULL for `layers` or `experts` means all. `devices` is a comma-separated list;
+ * with several, each holds a replica and they share the expert's rows. */
+MX_API mx_error* mx_expert_map_place(mx_expert_map* map, const int32_t* layers, int64_t layer_count,
+                                     const int32_t* experts, int64_t expert_count,
+                                     const char* devices);
+
+/* Gives the comma-separated devices that the map names for one expert; "" if it names none. */
+MX_API mx_error* mx_expert_map_lookup(const mx_expert_map* map, int32_t layer, int32_t expert,
+                                      mx_buffer** devices);
+
+/* Maps are Protocol Buffers messages of at most 128 MiB. Reading takes either mx_format. Writing
+ * is atomic, and uses JSON if the path ends in ".json". */
+MX_API mx_error* mx_expert_map_parse(const void* data, int64_t size, mx_expert_map** map);
+MX_API mx_error* mx_expert_map_read(const char* path, mx_expert_map** map);
+MX_API mx_error* mx_expert_map_serialize(const mx_expert_map* map, int32_t format,
+                                         mx_buffer** bytes);
+MX_API mx_error* mx_expert_map_write(const mx_expert_map* map, const char* path);
+MX_API void mx_expert_map_free(mx_expert_map* map);
+
+/* Moves experts to where `map` says, or to their default places for NULL. Other threads go on
+ * generating: the calling thread loads the copies that are new, the map changes between two
+ * passes, and the old copies are then freed. Until then a device holds both. If it fails, the old
+ * map stands. Calls on one model take turns. */
+MX_API mx_error* mx_set_expert_map(mx_model* model, const mx_expert_map* map);
+
+/* A new map that names where every expert is now. */
+MX_API mx_error* mx_get_expert_map(const mx_model* model, mx_expert_map** map);
+
+/* ---- Routing statistics ----------------------------------------------------------------------
+ *
+ * A model always counts how its tokens are routed. A profile is a fixed copy of the counts, with
+ * the devices and the map of that moment. A token that is run again counts again. */
+
+typedef struct mx_profile_info {
+  int64_t struct_size;
+  int64_t layers; /* 0 for a dense model */
+  int64_t experts;
+  int64_t experts_per_token;
+  int64_t devices;
+} mx_profile_info;
+
+typedef struct mx_layer_statistics {
+  int64_t struct_size;
+  int64_t tokens;
+  int64_t dropped; /* choices over an expert's capacity; no family that mx runs has one */
+  /* N x the sum of f_i x P_i, for N experts with shares f_i of the choices and mean probabilities
+   * P_i. It is 1 when routing is even, and 0 before any token. */
+  double balance;
+  /* One value for each expert. They last as long as the profile. */
+  const int64_t* expert_tokens;
+  const double* mean_probabilities;
+} mx_layer_statistics;
+
+typedef struct mx_device_statistics {
+  int64_t struct_size;
+  const char* name; /* lasts as long as the profile */
+  /* A row is one token through one expert. The last layer runs only rows that logits need. */
+  int64_t rows;
+  double seconds;
+} mx_device_statistics;
+
+/* With nonzero `reset`, counting starts again at the same instant. */
+MX_API mx_error* mx_model_get_profile(mx_model* model, int32_t reset, mx_profile** profile);
+MX_API mx_error* mx_model_reset_statistics(mx_model* model);
+
+MX_API mx_error* mx_profile_get_info(const mx_profile* profile, mx_profile_info* info);
+MX_API mx_error* mx_profile_get_layer(const mx_profile* profile, int64_t layer,
+                                      mx_layer_statistics* statistics);
+/* Fills a symmetric matrix of how many tokens chose both of two experts. `count` must be experts
+ * squared. */
+MX_API mx_error* mx_profile_get_pairs(const mx_profile* profile, int64_t layer, int64_t count,
+                                      int64_t* tokens);
+MX_API mx_error* mx_profile_get_device(const mx_profile* profile, int64_t index,
+                                       mx_device_statistics* statistics);
+
+/* As for expert maps. */
+MX_API mx_error* mx_profile_parse(const void* data, int64_t size, mx_profile** profile);
+MX_API mx_error* mx_profile_read(const char* path, mx_profile** profile);
+MX_API mx_error* mx_profile_serialize(const mx_profile* profile, int32_t format, mx_buffer** bytes);
+MX_API mx_error* mx_profile_write(const mx_profile* profile, const char* path);
+MX_API void mx_profile_free(mx_profile* profile);
+
+/* ---- The planner ----------------------------------------------------------------------------- */
+
+typedef struct mx_plan_options {
+  int64_t struct_size;
+  /* The devices to plan for, as in mx_model_options. They need not be the profile's, nor exist
+   * here. Default: the profile's. */
+  const char* devices;
+  /* Each of these is NULL, or has a value for each device. */
+  /* In CPU threads' worth. Default, and for 0: the device's stated speed, corrected by how fast
+   * its kind ran in the profile; for a new device, that of another of its kind. */
+  const double* speeds;
+  /* The time to send one token there and back, as a multiple of that device's time for one row.
+   * A token is sent once however many of its experts are there. Default: 0. */
+  const double* transfer_costs;
+  int64_t device_count; /* the length of those arrays */
+} mx_plan_options;
+
+typedef struct mx_plan_report {
+  int64_t struct_size;
+  /* The busiest device's time, summed over the layers, as a multiple of what perfectly even
+   * sharing with no transfers would take on the planned devices. These are estimates for batches
+   * large enough to route as the profile does. */
+  double time_before;
+  double time_after;
+  int64_t new_copies; /* that mx_set_expert_map would have to load */
+  int64_t new_bytes;
+  int64_t replicas; /* copies beyond one for each expert */
+} mx_plan_report;
+
+/* Finds a map that evens out each layer's load within the devices' memory, and that stays close to
+ * the profile's own map. The same input gives the same map. `report` may be NULL. */
+MX_API mx_error* mx_plan_expert_map(const mx_profile* profile, const mx_plan_options* options,
+                                    mx_expert_map** map, mx_plan_report* report);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,62 @@
+add_library(mx_headers INTERFACE)
+target_include_directories(mx_headers INTERFACE ${PROJECT_SOURCE_DIR}/include)
+
+mx_add_layer(base
+  SOURCES failure.cc file.cc json.cc memory.cc system.cc thread.cc thread_team.cc
+  LINKS Threads::Threads ${CMAKE_DL_LIBS} nlohmann_json::nlohmann_json deps::highway)
+
+set(generated ${PROJECT_BINARY_DIR}/generated)
+file(MAKE_DIRECTORY ${generated})
+add_custom_command(OUTPUT ${generated}/experts.pb.cc ${generated}/experts.pb.h
+  COMMAND ${MX_PROTOC} --cpp_out=${generated} experts.proto
+  WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}/proto DEPENDS proto/experts.proto)
+mx_add_layer(proto
+  SOURCES quiet.cc stored.cc ${generated}/experts.pb.cc
+  USES base LINKS deps::protobuf)
+target_include_directories(mx_proto SYSTEM PUBLIC ${generated})
+
+mx_add_layer(text
+  SOURCES added_tokens.cc bpe.cc json_tokenizer.cc regex.cc sentencepiece_tokenizer.cc
+          stop_strings.cc text_pipeline.cc text_stream.cc tokenizer.cc utf8.cc
+  USES proto LINKS deps::sentencepiece deps::pcre2 deps::utf8proc)
+
+mx_add_layer(checkpoint
+  SOURCES checkpoint.cc locate.cc safetensors.cc tensor.cc
+  USES base)
+
+mx_add_layer(backends
+  SOURCES conformance.cc plugin_device.cc plugin_registry.cc
+          cpu/attention.cc cpu/cpu_backend.cc cpu/cpu_experts.cc cpu/instruction_set.cc
+          cpu/linear.cc cpu/multiply.cc cpu/pack.cc cpu/row_math.cc cpu/thread_groups.cc
+          cpu/weights.cc
+  USES checkpoint LINKS mx_headers)
+
+mx_add_layer(moe
+  SOURCES dispatcher.cc expert_directory.cc layer_load.cc layer_search.cc moe_block.cc placement.cc
+          planner.cc profile.cc statistics.cc
+  USES backends proto)
+
+mx_add_layer(model
+  SOURCES decoder.cc families.cc sources.cc spec.cc trunk.cc
+  USES moe text)
+
+mx_add_layer(runtime
+  SOURCES blueprint.cc completion_queue.cc device_list.cc hardware.cc model.cc sampler.cc
+          scheduler.cc sequence.cc session.cc
+  USES model)
+
+mx_add_layer(api OBJECTS
+  SOURCES conversions.cc devices.cc edge.cc expert_map.cc model.cc profile.cc session.cc
+  USES runtime)
+set_source_files_properties(api/edge.cc PROPERTIES
+  COMPILE_DEFINITIONS MX_VERSION_STRING="${PROJECT_VERSION}")
+
+add_library(mx SHARED)
+add_library(mx::mx ALIAS mx)
+target_link_libraries(mx PUBLIC mx_headers PRIVATE mx_api)
+target_link_options(mx PRIVATE
+  LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/api/exports.map
+  LINKER:--gc-sections LINKER:--as-needed LINKER:--no-undefined)
+set_target_properties(mx PROPERTIES
+  VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}
+  LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/api/exports.map)

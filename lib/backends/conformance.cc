@@ -1,0 +1,244 @@
+#include "backends/conformance.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <future>
+#include <random>
+#include <vector>
+
+#include "backends/cpu/layout.h"
+#include "base/error.h"
+
+namespace mx {
+namespace {
+
+constexpr int64_t kInputRows = 40;
+constexpr float kUntouched = 12345;
+
+// The largest error allowed in an output row, as a share of the row's length. For stored weights
+// it leaves room for 16-bit arithmetic.
+double Tolerance(WeightFormat format) {
+  if (format == WeightFormat::kStored) return 0.01;
+  return format == WeightFormat::kQ8 ? 0.04 : 0.3;
+}
+
+struct Unsupported {};
+
+class RandomMatrix : public ByteSource {
+ public:
+  RandomMatrix(int64_t rows, int64_t columns, std::mt19937& random)
+      : columns_(columns), values_(rows * columns) {
+    std::normal_distribution<float> normal(0, 1 / std::sqrt(static_cast<float>(columns)));
+    for (float& value : values_) value = normal(random);
+  }
+
+  void ReadAt(int64_t offset, std::span<std::byte> out) const override {
+    std::ranges::copy(std::as_bytes(std::span(values_)).subspan(offset, out.size()), out.begin());
+  }
+
+  std::vector<double> Times(const std::vector<double>& x) const {
+    std::vector<double> y(values_.size() / columns_);
+    for (size_t i = 0; i < values_.size(); ++i) y[i / columns_] += values_[i] * x[i % columns_];
+    return y;
+  }
+
+ private:
+  int64_t columns_;
+  std::vector<float> values_;
+};
+
+struct TestExpert {
+  ExpertSource source;
+  std::shared_ptr<const Weights> loaded;
+
+  std::vector<double> Expected(std::span<const float> input) const {
+    const auto times = [](const MatrixSource& matrix, const std::vector<double>& x) {
+      return static_cast<const RandomMatrix&>(*matrix.file).Times(x);
+    };
+    const std::vector<double> x(input.begin(), input.end());
+    std::vector<double> inner = times(source.matrices.gate, x);
+    const std::vector<double> up = times(source.matrices.up, x);
+    for (size_t i = 0; i < inner.size(); ++i) inner[i] *= up[i] / (1 + std::exp(-inner[i]));
+    return times(source.matrices.down, inner);
+  }
+};
+
+struct TestTask {
+  const TestExpert* expert;
+  std::vector<int32_t> rows;
+};
+
+// Experts of one shape on the device, and inputs for them.
+class Bench {
+ public:
+  Bench(ExpertDevice& device, WeightFormat format, int64_t hidden, int64_t inner)
+      : device_(device),
+        tolerance_(Tolerance(format)),
+        inner_(inner),
+        input_values_(kInputRows * cpu::RowStride(hidden)),
+        inputs_{input_values_.data(), kInputRows, hidden, cpu::RowStride(hidden)} {
+    std::normal_distribution<float> normal;
+    for (int64_t row = 0; row < kInputRows; ++row) {
+      for (float& value : inputs_.Row(row)) value = normal(random_);
+    }
+  }
+
+  Rows inputs() const { return inputs_; }
+
+  TestExpert Load(bool live = false) {
+    const auto matrix = [&](int64_t rows, int64_t columns) {
+      return MatrixSource{std::make_shared<RandomMatrix>(rows, columns, random_), 0, DType::kF32,
+                          rows, columns};
+    };
+    const int64_t hidden = inputs_.width;
+    const ExpertSource source = {
+        0, next_index_++, {matrix(inner_, hidden), matrix(inner_, hidden), matrix(hidden, inner_)}};
+    if (device_.Footprint(source) < 0) throw Unsupported();
+    return {source, device_.Load({&source, 1}, live, [](int64_t) {})[0]};
+  }
+
+  // Leaves an unused output row before each task and after the last.
+  void Run(const std::vector<TestTask>& tests) const {
+    std::vector<ExpertTask> tasks;
+    int64_t next = 1;
+    for (const TestTask& test : tests) {
+      tasks.push_back({test.expert->loaded.get(), test.rows, next});
+      next += std::ssize(test.rows) + 1;
+    }
+    const std::vector<float> inputs_before = input_values_;
+    // Not the inputs' stride, so that mixing up the two shows.
+    const int64_t stride = inputs_.stride + cpu::kBlock;
+    std::vector<float> output_values(next * stride, kUntouched);
+    const Rows outputs = {output_values.data(), next, inputs_.width, stride};
+    device_.Submit(inputs_, tasks, outputs);
+    device_.Wait();
+
+    if (std::memcmp(inputs_before.data(), inputs_.data, inputs_before.size() * sizeof(float)) !=
+        0) {
+      Fail(Code::kDevice, "the input was written to");
+    }
+    CheckUntouched(outputs.Row(next - 1));
+    for (size_t t = 0; t < tests.size(); ++t) {
+      CheckUntouched(outputs.Row(tasks[t].first_output - 1));
+      for (int64_t i = 0; i < std::ssize(tests[t].rows); ++i) {
+        Compare(outputs.Row(tasks[t].first_output + i),
+                tests[t].expert->Expected(inputs_.Row(tests[t].rows[i])), t, i);
+      }
+    }
+  }
+
+ private:
+  static void CheckUntouched(std::span<const float> row) {
+    if (std::ranges::count(row, kUntouched) == std::ssize(row)) return;
+    Fail(Code::kDevice, "an output row that no task names was written to");
+  }
+
+  void Compare(std::span<const float> actual, const std::vector<double>& expected, size_t task,
+               int64_t row) const {
+    double error = 0;
+    double length = 0;
+    for (size_t i = 0; i < actual.size(); ++i) {
+      error += std::pow(actual[i] - expected[i], 2);
+      length += std::pow(expected[i], 2);
+    }
+    if (std::isnan(length) || error <= tolerance_ * tolerance_ * length) return;
+    Fail(Code::kDevice, "row ", row, " of task ", task, " has a relative error of ",
+         std::sqrt(error / length), "; the limit is ", tolerance_);
+  }
+
+  ExpertDevice& device_;
+  double tolerance_;
+  int64_t inner_;
+  std::mt19937 random_{1};
+  int64_t next_index_ = 0;
+  std::vector<float> input_values_;
+  Rows inputs_;
+};
+
+void OneRow(Bench& bench) {
+  const TestExpert expert = bench.Load();
+  bench.Run({{&expert, {0}}});
+}
+
+void ScatteredRows(Bench& bench) {
+  const std::vector<TestExpert> experts = {bench.Load(), bench.Load(), bench.Load()};
+  std::vector<int32_t> many;
+  for (int32_t row = kInputRows - 1; row > 2; --row) many.push_back(row);
+  bench.Run({{&experts[2], {7, 3, 30}}, {&experts[0], many}, {&experts[1], {3}}});
+}
+
+void UnusualValues(Bench& bench) {
+  const TestExpert expert = bench.Load();
+  std::ranges::fill(bench.inputs().Row(1), 0);
+  std::ranges::fill(bench.inputs().Row(2), NAN);
+  for (float& value : bench.inputs().Row(3)) value *= 16;
+  bench.Run({{&expert, {0, 1, 2, 3, 4}}});
+}
+
+void Eviction(Bench& bench) {
+  TestExpert replaced = bench.Load();
+  const TestExpert kept = bench.Load();
+  for (int32_t round = 0; round < 3; ++round) {
+    bench.Run({{&replaced, {round}}, {&kept, {round, 9}}});
+    replaced.loaded.reset();
+    replaced = bench.Load();
+  }
+}
+
+void LoadingWhileRunning(Bench& bench) {
+  const TestExpert running = bench.Load();
+  std::future<TestExpert> loading = std::async(std::launch::async, [&] {
+    for (int round = 0; round < 8; ++round) bench.Load(/*live=*/true);
+    return bench.Load(/*live=*/true);
+  });
+  for (int32_t round = 0; round < 16; ++round) bench.Run({{&running, {round, round + 1}}});
+  const TestExpert loaded = loading.get();
+  bench.Run({{&loaded, {0}}});
+}
+
+struct Check {
+  const char* name;
+  void (*run)(Bench&);
+  int64_t hidden = 128;
+  int64_t inner = 256;
+  // A device may refuse a shape, but not all of them.
+  bool optional = false;
+};
+
+constexpr Check kChecks[] = {
+    {"one row", OneRow},
+    {"several experts on scattered rows", ScatteredRows},
+    {"sizes that are multiples of nothing", ScatteredRows, 75, 131, true},
+    {"a hidden size above the inner size", ScatteredRows, 512, 128, true},
+    {"zero, NaN and large rows", UnusualValues},
+    {"evicting and loading between batches", Eviction},
+    {"loading while batches run", LoadingWhileRunning},
+};
+
+}  // namespace
+
+ConformanceReport CheckConformance(ExpertDevice& device, WeightFormat format) {
+  ConformanceReport report;
+  const auto fail = [&](const Check& check, std::string_view reason) {
+    report.text += Concat("FAILED   ", check.name, ": ", reason, "\n");
+    ++report.failures;
+  };
+  for (const Check& check : kChecks) {
+    try {
+      Bench bench(device, format, check.hidden, check.inner);
+      check.run(bench);
+      report.text += Concat("ok       ", check.name, "\n");
+    } catch (const Unsupported&) {
+      const std::string reason =
+          Concat("the device refuses experts of ", check.hidden, " x ", check.inner);
+      if (check.optional) report.text += Concat("skipped  ", check.name, ": ", reason, "\n");
+      if (!check.optional) fail(check, reason);
+    } catch (const Error& error) {
+      fail(check, error.what());
+    }
+  }
+  return report;
+}
+
+}  // namespace mx

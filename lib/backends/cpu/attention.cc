@@ -1,0 +1,212 @@
+#include "backends/cpu/attention.h"
+
+#include <algorithm>
+
+#include "backends/cpu/multiply.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backends/cpu/attention.cc"
+#include <hwy/foreach_target.h>
+
+#include "backends/cpu/simd-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace mx::cpu::HWY_NAMESPACE {
+namespace {
+
+void Rotate(float* HWY_RESTRICT head, const float* HWY_RESTRICT rotation, int64_t head_size) {
+  const int64_t half = head_size / 2;
+  for (int64_t i = 0; i < half; ++i) {
+    const float a = head[i];
+    const float b = head[half + i];
+    head[i] = a * rotation[i] - b * rotation[half + i];
+    head[half + i] = b * rotation[i] + a * rotation[half + i];
+  }
+}
+
+// Rounds `count` floats and stores them `stride` values apart.
+template <class Format>
+void StoreRounded(const float* from, int64_t count, std::byte* to, int64_t stride) {
+  using Bits = typename Format::Bits;
+  for (int64_t first = 0; first < count; first += kLanes) {
+    const int64_t lanes = std::min(kLanes, count - first);
+    HWY_ALIGN float part[kLanes] = {};
+    HWY_ALIGN Bits rounded[kLanes];
+    if (lanes < kLanes) std::copy_n(from + first, lanes, part);
+    Format::Store(Load(lanes < kLanes ? part : from + first), rounded);
+    for (int64_t i = 0; i < lanes; ++i) {
+      std::memcpy(to + (first + i) * stride * sizeof(Bits), &rounded[i], sizeof(Bits));
+    }
+  }
+}
+
+// A query's softmax so far. Its weighted values are kept apart, as rows for Multiply.
+struct RunningSoftmax {
+  float sums[kLanes];
+  float highest;
+};
+
+// Turns one page's scores into weights, of which only [first, last) count.
+void AbsorbPage(float* scores, int64_t first, int64_t last, float scale, RunningSoftmax& softmax,
+                float* weighted, int64_t width) {
+  if (first >= last) {
+    std::fill_n(scores, kPagePositions, 0);
+    return;
+  }
+  std::fill(scores, scores + first, -kInfinity);
+  std::fill(scores + last, scores + kPagePositions, -kInfinity);
+  Floats top = Splat(softmax.highest);
+  for (int64_t i = 0; i < kPagePositions; i += kLanes) top = hn::Max(top, Load(scores + i));
+  const float highest = MaxOf(top);
+
+  Floats sums = Load(softmax.sums);
+  if (highest > softmax.highest) {
+    const Floats fade = Exp(Splat((softmax.highest - highest) * scale));
+    sums = sums * fade;
+    for (int64_t i = 0; i < width; i += kLanes) Store(Load(weighted + i) * fade, weighted + i);
+    softmax.highest = highest;
+  }
+  for (int64_t i = 0; i < kPagePositions; i += kLanes) {
+    const Floats weights = Exp((Load(scores + i) - Splat(highest)) * Splat(scale));
+    Store(weights, scores + i);
+    sums = sums + weights;
+  }
+  Store(sums, softmax.sums);
+}
+
+}  // namespace
+
+void StoreTile(const AttentionShape& shape, const KvLayout& layout, int64_t layer,
+               const AttentionInputs& in, const AttentionTile& tile) {
+  const auto store = layout.type == KvType::kF16 ? StoreRounded<F16> : StoreRounded<F32>;
+  for (int64_t i = tile.first; i < tile.first + tile.count; ++i) {
+    const int64_t row = tile.sequence->first_row + i;
+    const int64_t position = tile.sequence->first_position + i;
+    std::byte* page = tile.sequence->pages[position / kPagePositions].get();
+    const int64_t slot_bytes = position % kPagePositions * layout.value_bytes;
+    float* key = in.keys[row] + tile.kv_head * shape.head_size;
+    Rotate(key, in.rotations[row], shape.head_size);
+    store(key, shape.head_size, page + layout.KeysAt(layer, tile.kv_head) + slot_bytes,
+          kPagePositions);
+    store(in.values[row] + tile.kv_head * shape.head_size, shape.head_size,
+          page + layout.ValuesAt(layer, tile.kv_head) + slot_bytes * layout.padded_head_size, 1);
+  }
+}
+
+void AttendTile(const AttentionShape& shape, const KvLayout& layout, int64_t layer,
+                const AttentionInputs& in, const AttentionTile& tile, const Rows& out,
+                Buffer& scratch, std::vector<const void*>& pointers) {
+  const int64_t group = shape.heads / shape.kv_heads;
+  const int64_t queries = tile.count * group;
+  const int64_t width = layout.padded_head_size;
+  const int64_t first_row = tile.sequence->first_row + tile.first;
+  const int64_t first_position = tile.sequence->first_position + tile.first;
+  const int64_t end_position = first_position + tile.count;
+
+  float* scores = scratch.Reserve<float>(queries * (kPagePositions + width + kLanes + 1));
+  float* weighted = scores + queries * kPagePositions;
+  auto* softmaxes = reinterpret_cast<RunningSoftmax*>(weighted + queries * width);
+  std::fill_n(weighted, queries * width, 0);
+  pointers.resize(2 * queries);
+  for (int64_t q = 0; q < queries; ++q) {
+    const int64_t row = first_row + q / group;
+    float* query = in.queries[row] + (tile.kv_head * group + q % group) * shape.head_size;
+    Rotate(query, in.rotations[row], shape.head_size);
+    pointers[q] = query;
+    pointers[queries + q] = scores + q * kPagePositions;
+    softmaxes[q] = {{}, -kInfinity};
+  }
+
+  Product keys = {.layout = layout.type == KvType::kF16 ? Layout::kF16 : Layout::kF32,
+                  .panels = kPagePositions / kLanes,
+                  .columns = shape.head_size,
+                  .panel_stride = kLanes * layout.value_bytes,
+                  .column_stride = kPagePositions * layout.value_bytes,
+                  .inputs = std::span(pointers).first(queries),
+                  .out = scores,
+                  .out_stride = kPagePositions};
+  Product values = {.layout = keys.layout,
+                    .panels = width / kLanes,
+                    .panel_stride = keys.panel_stride,
+                    .column_stride = width * layout.value_bytes,
+                    .inputs = std::span(pointers).last(queries),
+                    .out = weighted,
+                    .out_stride = width,
+                    .accumulate = true};
+  for (int64_t start = shape.FirstVisible(first_position) / kPagePositions * kPagePositions;
+       start < end_position; start += kPagePositions) {
+    const std::byte* page = tile.sequence->pages[start / kPagePositions].get();
+    keys.weights = page + layout.KeysAt(layer, tile.kv_head);
+    Multiply(keys);
+    for (int64_t i = 0, q = 0; i < tile.count; ++i) {
+      const int64_t first = std::max<int64_t>(0, shape.FirstVisible(first_position + i) - start);
+      const int64_t last = std::min(kPagePositions, first_position + i + 1 - start);
+      for (; q < (i + 1) * group; ++q) {
+        AbsorbPage(scores + q * kPagePositions, first, last, shape.scale, softmaxes[q],
+                   weighted + q * width, width);
+      }
+    }
+    values.weights = page + layout.ValuesAt(layer, tile.kv_head);
+    values.columns = std::min(kPagePositions, end_position - start);  // the rest may be stale
+    Multiply(values);
+  }
+
+  for (int64_t q = 0; q < queries; ++q) {
+    float* head = out[first_row + q / group] + (tile.kv_head * group + q % group) * shape.head_size;
+    const float inverse = 1 / SumOf(Load(softmaxes[q].sums));
+    for (int64_t i = 0; i < shape.head_size; ++i) head[i] = weighted[q * width + i] * inverse;
+  }
+}
+
+}  // namespace mx::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace mx::cpu {
+
+HWY_EXPORT(StoreTile);
+HWY_EXPORT(AttendTile);
+
+KvLayout::KvLayout(const AttentionShape& shape, KvType type)
+    : type(type),
+      heads(shape.kv_heads),
+      value_bytes(type == KvType::kF16 ? 2 : 4),
+      padded_head_size(RoundUp(shape.head_size, 16)),
+      key_bytes(shape.head_size * kPagePositions * value_bytes),
+      head_bytes(key_bytes + padded_head_size * kPagePositions * value_bytes),
+      page_bytes(shape.layers * heads * head_bytes) {}
+
+void Attention::Run(const AttentionShape& shape, int64_t layer, const AttentionInputs& in,
+                    Rows out) {
+  constexpr int64_t kQueriesPerTile = 48;
+  const KvLayout layout(shape, kv_type_);
+  const int64_t tile_rows = CeilDiv(kQueriesPerTile, shape.heads / shape.kv_heads);
+
+  // Head by head, so that neighbouring tiles find the same keys in cache.
+  tiles_.clear();
+  bool tiles_are_independent = true;
+  for (int64_t head = 0; head < shape.kv_heads; ++head) {
+    for (const SequenceRows& sequence : in.sequences) {
+      tiles_are_independent = tiles_are_independent && sequence.count <= tile_rows;
+      for (int64_t first = 0; first < sequence.count; first += tile_rows) {
+        tiles_.push_back({&sequence, first, std::min(tile_rows, sequence.count - first), head});
+      }
+    }
+  }
+
+  const auto run_tiles = [&](bool store, bool attend) {
+    crew_.ParallelFor(std::ssize(tiles_), 1, [&](int64_t begin, int64_t end, int hand) {
+      for (const AttentionTile& tile : std::span(tiles_).subspan(begin, end - begin)) {
+        if (store) HWY_DYNAMIC_DISPATCH(StoreTile)(shape, layout, layer, in, tile);
+        if (!attend) continue;
+        HWY_DYNAMIC_DISPATCH(AttendTile)
+        (shape, layout, layer, in, tile, out, scratch_[hand].floats, scratch_[hand].pointers);
+      }
+    });
+  };
+  if (!tiles_are_independent) run_tiles(/*store=*/true, /*attend=*/false);
+  run_tiles(/*store=*/tiles_are_independent, /*attend=*/true);
+}
+
+}  // namespace mx::cpu
+#endif

@@ -1,0 +1,200 @@
+#include "backends/cpu/cpu_backend.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+#include <vector>
+
+#include "backends/cpu/attention.h"
+#include "backends/cpu/instruction_set.h"
+#include "backends/cpu/linear.h"
+#include "backends/cpu/pack.h"
+#include "backends/cpu/row_math.h"
+#include "backends/cpu/weights.h"
+
+namespace mx::cpu {
+namespace {
+
+void ChooseExperts(std::span<float> logits, std::span<Choice> choices) {
+  if (!AllFinite(logits)) {
+    for (int32_t i = 0; i < std::ssize(choices); ++i) choices[i] = {.expert = i, .weight = NAN};
+    return;
+  }
+  const float sum = Exponentiate(logits, Highest(logits), 1, logits.data());
+  for (float& term : logits) term /= sum;
+
+  std::ranges::fill(choices, Choice{.weight = -1});
+  for (int32_t expert = 0; expert < std::ssize(logits); ++expert) {
+    if (logits[expert] <= choices.back().weight) continue;
+    size_t place = choices.size() - 1;
+    for (; place > 0 && choices[place - 1].weight < logits[expert]; --place) {
+      choices[place] = choices[place - 1];
+    }
+    choices[place] = {.expert = expert, .weight = logits[expert]};
+  }
+  float total = 0;
+  for (const Choice& choice : choices) total += choice.weight;
+  for (Choice& choice : choices) choice.weight /= total;
+}
+
+class CpuBackend : public Backend {
+ public:
+  CpuBackend(const Crew& crew, KvType kv_type, MemoryBudget& budget)
+      : crew_(crew), kv_type_(kv_type), budget_(budget), linear_(crew), attention_(kv_type, crew) {}
+
+  std::unique_ptr<Weights> LoadVector(const MatrixSource& source) override {
+    return std::make_unique<VectorWeights>(source);
+  }
+
+  std::unique_ptr<Weights> LoadMatrix(const MatrixSource& source, WeightFormat format) override {
+    return Load({source}, format);
+  }
+
+  std::unique_ptr<Weights> LoadFeedForward(const FeedForwardSource& source,
+                                           WeightFormat format) override {
+    return Load({source.gate, source.up, source.down}, format);
+  }
+
+  Rows AllocateRows(int64_t count, int64_t width) override {
+    const int64_t stride = RowStride(width);
+    const Buffer& memory = rows_.emplace_back(count * stride * int64_t{sizeof(float)});
+    return {memory.As<float>(), count, width, stride};
+  }
+
+  KvPage AllocateKvPage(const AttentionShape& shape) override {
+    const int64_t bytes = KvPageBytes(shape, kv_type_);
+    auto lease = budget_.Take(bytes, "the next page of the KV cache");
+    const auto page = std::make_shared<std::pair<MemoryBudget::Lease, Buffer>>(lease, bytes);
+    return {page, page->second.data()};
+  }
+
+  void Embed(const Weights& table, std::span<const int32_t> tokens, float scale,
+             Rows out) override {
+    ForEachRow(out, [&](int64_t row) {
+      UnpackRow(PackedWeights::Of(table).matrix(), tokens[row], out[row]);
+    });
+    Scale(scale, out);
+  }
+
+  void Norm(Rows in, const Weights& weight, float epsilon, Rows out) override {
+    const float* values = static_cast<const VectorWeights&>(weight).data();
+    ForEachRow(in, [&](int64_t row) { RmsNorm(in[row], values, in.width, epsilon, out[row]); });
+  }
+
+  void Linear(Rows in, std::span<const Projection> projections) override {
+    linear_.Project(in, projections);
+  }
+
+  void FeedForward(Rows in, const Weights& block, Rows out) override {
+    all_rows_.resize(in.count);
+    std::iota(all_rows_.begin(), all_rows_.end(), 0);
+    const ExpertTask task = {.expert = &block, .input_rows = all_rows_};
+    linear_.FeedForward(in, {&task, 1}, out);
+  }
+
+  void Add(Rows in, float scale, Rows total) override {
+    ForEachRow(in, [&](int64_t row) { AddScaled(in[row], scale, in.width, total[row]); });
+  }
+
+  void Scale(float scale, Rows rows) override {
+    if (scale == 1) return;
+    ForEachRow(rows, [&](int64_t row) {
+      std::for_each_n(rows[row], rows.width, [scale](float& value) { value *= scale; });
+    });
+  }
+
+  void Gather(Rows in, std::span<const int32_t> rows, Rows out) override {
+    ForEachRow(out, [&](int64_t row) { std::copy_n(in[rows[row]], in.stride, out[row]); });
+  }
+
+  void Rotations(std::span<const SequenceRows> sequences, std::span<const float> frequencies,
+                 Rows out) override {
+    for (const SequenceRows& sequence : sequences) {
+      crew_.ParallelFor(sequence.count, 16, [&](int64_t begin, int64_t end, int) {
+        for (int64_t i = begin; i < end; ++i) {
+          float* row = out[sequence.first_row + i];
+          for (size_t pair = 0; pair < frequencies.size(); ++pair) {
+            // In F32, as the models were trained.
+            const float angle = static_cast<float>(sequence.first_position + i) * frequencies[pair];
+            row[pair] = std::cos(angle);
+            row[frequencies.size() + pair] = std::sin(angle);
+          }
+        }
+      });
+    }
+  }
+
+  void Attend(const AttentionShape& shape, int64_t layer, const AttentionInputs& in,
+              Rows out) override {
+    attention_.Run(shape, layer, in, out);
+  }
+
+  void Route(Rows logits, std::span<Choice> choices) override {
+    const size_t per_row = choices.size() / logits.count;
+    crew_.ParallelFor(logits.count, 64, [&](int64_t begin, int64_t end, int) {
+      for (int64_t row = begin; row < end; ++row) {
+        ChooseExperts(logits.Row(row), choices.subspan(row * per_row, per_row));
+      }
+    });
+  }
+
+  void Combine(Rows expert_outputs, std::span<const Choice> choices, float scale,
+               Rows total) override {
+    const size_t per_row = choices.size() / total.count;
+    ForEachRow(total, [&](int64_t row) {
+      for (const Choice& choice : choices.subspan(row * per_row, per_row)) {
+        if (choice.slot < 0) continue;
+        AddScaled(expert_outputs[choice.slot], scale * choice.weight, total.width, total[row]);
+      }
+      // Other devices do not write the padding of their outputs.
+      std::fill(total[row] + total.width, total[row] + total.stride, 0);
+    });
+  }
+
+  Rows Read(Rows rows) override { return rows; }
+
+ private:
+  std::unique_ptr<Weights> Load(std::vector<MatrixSource> sources, WeightFormat format) {
+    auto weights = std::make_unique<PackedWeights>(std::move(sources), format, budget_);
+    weights->Fill(crew_);
+    return weights;
+  }
+
+  template <class Job>
+  void ForEachRow(Rows rows, Job job) {
+    crew_.ParallelFor(rows.count, RowGrain(rows.width), [&](int64_t begin, int64_t end, int) {
+      for (int64_t row = begin; row < end; ++row) job(row);
+    });
+  }
+
+  Crew crew_;
+  KvType kv_type_;
+  MemoryBudget& budget_;
+  LinearRunner linear_;
+  Attention attention_;
+  std::vector<Buffer> rows_;
+  std::vector<int32_t> all_rows_;
+};
+
+}  // namespace
+
+std::unique_ptr<Backend> MakeBackend(const Crew& crew, KvType kv_type, MemoryBudget& budget) {
+  InstructionSet();
+  return std::make_unique<CpuBackend>(crew, kv_type, budget);
+}
+
+int64_t MatrixBytes(const MatrixSource& source, WeightFormat format) {
+  InstructionSet();
+  return PackedWeights::BytesFor(source, format);
+}
+
+int64_t FeedForwardBytes(const FeedForwardSource& source, WeightFormat format) {
+  return MatrixBytes(source.gate, format) + MatrixBytes(source.up, format) +
+         MatrixBytes(source.down, format);
+}
+
+int64_t KvPageBytes(const AttentionShape& shape, KvType kv_type) {
+  return KvLayout(shape, kv_type).page_bytes;
+}
+
+}  // namespace mx::cpu

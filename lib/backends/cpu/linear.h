@@ -1,0 +1,48 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "backends/backend.h"
+#include "backends/cpu/layout.h"
+#include "backends/expert_device.h"
+#include "base/memory.h"
+#include "base/thread_team.h"
+
+namespace mx::cpu {
+
+// Spreads linear layers and feed-forward blocks over a crew, and owns their scratch space.
+class LinearRunner {
+ public:
+  explicit LinearRunner(const Crew& crew) : crew_(crew), strips_(crew.size()) {}
+
+  void Project(Rows in, std::span<const Projection> projections);
+  // The tasks' blocks must be alike in shape, and in whether they are quantised.
+  void FeedForward(Rows in, std::span<const ExpertTask> tasks, Rows out);
+
+ private:
+  // Rows of floats, or of ActivationBlocks.
+  struct Inputs {
+    std::byte* data;
+    int64_t row_bytes;
+    std::byte* operator[](int64_t row) const { return data + row * row_bytes; }
+  };
+
+  Inputs PrepareInputs(Rows in, Layout layout);
+  void ComputeHidden(const Weights& block, std::span<const void* const> inputs, int64_t first,
+                     int64_t last, Inputs hidden, int hand);
+
+  Crew crew_;
+  Buffer quantized_;
+  Buffer hidden_;
+  std::vector<Buffer> strips_;
+  std::vector<const void*> input_rows_;
+  std::vector<const void*> hidden_rows_;
+  std::vector<int64_t> task_starts_;
+};
+
+// How many rows of `width` floats are worth handing to another thread.
+constexpr int64_t RowGrain(int64_t width) { return CeilDiv(16384, width); }
+
+}  // namespace mx::cpu

@@ -1,0 +1,16 @@
+#pragma once
+
+#include <cstdint>
+
+#include "backends/cpu/layout.h"
+#include "base/thread_team.h"
+
+namespace mx::cpu {
+
+// Reads `source` a few rows at a time into `matrix`, whose memory must be zeroed.
+void Pack(const MatrixSource& source, const PackedMatrix& matrix, const Crew& crew);
+
+// Writes one row as floats, padded to whole blocks.
+void UnpackRow(const PackedMatrix& matrix, int64_t row, float* out);
+
+}  // namespace mx::cpu

@@ -1,0 +1,140 @@
+// The quantised layouts, and the one primitive that each instruction set supplies for them: the
+// dot product of four weight bytes with four activation bytes in every 32-bit lane.
+#if defined(MX_BACKENDS_CPU_QUANTIZED_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef MX_BACKENDS_CPU_QUANTIZED_INL_H
+#undef MX_BACKENDS_CPU_QUANTIZED_INL_H
+#else
+#define MX_BACKENDS_CPU_QUANTIZED_INL_H
+#endif
+
+#include "backends/cpu/layout.h"
+#include "backends/cpu/simd-inl.h"
+
+#undef MX_X86
+#if HWY_TARGET == HWY_AVX3_DL || HWY_TARGET == HWY_AVX3
+#define MX_X86(name) _mm512_##name
+#elif HWY_TARGET == HWY_AVX2
+#define MX_X86(name) _mm256_##name
+#elif HWY_TARGET == HWY_SSE4
+#define MX_X86(name) _mm_##name
+#endif
+
+HWY_BEFORE_NAMESPACE();
+namespace mx::cpu::HWY_NAMESPACE {
+
+// A block is eight steps of four columns.
+constexpr int kSteps = 8;
+
+// Byte `index` of each lane, sign-extended.
+HWY_INLINE Ints SignedByte(Ints lanes, int index) {
+  return hn::ShiftRight<24>(hn::ShiftLeftSame(lanes, 24 - 8 * index));
+}
+
+// Sums one block: Start, Add for each step, Finish. Weights are signed bytes, or for 4 bits the
+// unsigned nibbles. Every version is exact.
+template <int kBits>
+struct BlockDot {
+#if HWY_TARGET == HWY_AVX3_DL
+  // The instruction takes unsigned weights, so bytes are raised by 128, which is 16 offsets.
+  static HWY_INLINE Ints Prepare(Ints weights) {
+    return kBits == 4 ? weights : weights ^ hn::Set(kInts, static_cast<int32_t>(0x80808080));
+  }
+  static HWY_INLINE Ints Start(int32_t offset) {
+    return kBits == 4 ? hn::Set(kInts, offset) : hn::ShiftLeft<4>(hn::Set(kInts, offset));
+  }
+  static HWY_INLINE Ints Add(Ints sum, Ints weights, Ints activations) {
+    // GCC surrounds the intrinsic with copies of the sum.
+    asm("vpdpbusd %2, %1, %0" : "+v"(sum.raw) : "v"(weights.raw), "v"(activations.raw));
+    return sum;
+  }
+  static HWY_INLINE Ints Finish(Ints sum, int32_t /*offset*/) { return sum; }
+#else
+  static HWY_INLINE Ints Prepare(Ints weights) { return weights; }
+  static HWY_INLINE Ints Start(int32_t /*offset*/) { return hn::Zero(kInts); }
+#ifdef MX_X86
+  static HWY_INLINE Ints Widen(Ints pairs) {
+    return Ints{MX_X86(madd_epi16)(pairs.raw, MX_X86(set1_epi16)(1))};
+  }
+  static HWY_INLINE Ints Add(Ints sum, Ints weights, Ints activations) {
+    if constexpr (kBits == 4) {  // eight steps of 2 x 15 x 127 fit in 16 bits
+      sum.raw = MX_X86(add_epi16)(sum.raw, MX_X86(maddubs_epi16)(weights.raw, activations.raw));
+    } else {
+      const Ints moved_sign = WithSignOf(activations, weights);
+      sum = sum + Widen(Ints{MX_X86(maddubs_epi16)(MX_X86(abs_epi8)(weights.raw), moved_sign.raw)});
+    }
+    asm("" : "+v"(sum.raw));  // or GCC regroups the sums and spills them
+    return sum;
+  }
+  static HWY_INLINE Ints WithSignOf(Ints bytes, Ints signs) {
+#if HWY_TARGET == HWY_AVX3
+    return Ints{_mm512_mask_sub_epi8(bytes.raw, _mm512_movepi8_mask(signs.raw),
+                                     _mm512_setzero_si512(), bytes.raw)};
+#else
+    return Ints{MX_X86(sign_epi8)(bytes.raw, signs.raw)};
+#endif
+  }
+#else
+  static HWY_INLINE Ints Widen(Ints sum) { return sum; }
+  static HWY_INLINE Ints Add(Ints sum, Ints weights, Ints activations) {
+    for (int i = 0; i < 4; ++i) {
+      sum = sum + hn::Mul(SignedByte(weights, i), SignedByte(activations, i));
+    }
+    return sum;
+  }
+#endif
+  static HWY_INLINE Ints Finish(Ints sum, int32_t offset) {
+    return kBits == 4 ? Widen(sum) + hn::Set(kInts, offset) : sum;
+  }
+#endif
+};
+
+// A weight is scale * (stored value - kZero). Each lane holds a step's four columns; with 4 bits,
+// a vector holds one step in its low nibbles and the next in its high ones.
+template <int kBitWidth>
+struct Quantized {
+  static constexpr int kBits = kBitWidth;
+  static constexpr int kZero = kBits == 4 ? 8 : 0;
+  static constexpr int64_t kValueBytes = kBits * kVectorBytes;
+  static constexpr int64_t kScaleBytes = 2 * kLanes;
+  static constexpr int64_t kPairBytes = 2 * (kValueBytes + kScaleBytes);
+
+  // Both count from the start of a panel.
+  static constexpr int64_t ValuesAt(int64_t block) {
+    return (block >> 1) * kPairBytes + (block & 1) * (kValueBytes + 2 * kScaleBytes);
+  }
+  static constexpr int64_t ScalesAt(int64_t block) {
+    return (block >> 1) * kPairBytes + kValueBytes + (block & 1) * kScaleBytes;
+  }
+
+  static HWY_INLINE Ints LoadStep(const std::byte* values, int step) {
+    const auto* words = reinterpret_cast<const int32_t*>(values);
+    if constexpr (kBits == 8) return hn::LoadU(kInts, words + step * kLanes);
+    const Ints both = hn::LoadU(kInts, words + step / 2 * kLanes);
+    return (step % 2 == 0 ? both : hn::ShiftRight<4>(both)) & hn::Set(kInts, 0x0F0F0F0F);
+  }
+};
+
+template <class Format>
+concept QuantizedFormat = requires { Format::kBits; };
+
+// Calls Job<Format>::Run(arguments...) with the type that describes `layout`.
+template <template <class> class Job, class... Arguments>
+void WithFormat(Layout layout, const Arguments&... arguments) {
+  switch (layout) {
+    case Layout::kF32:
+      return Job<F32>::Run(arguments...);
+    case Layout::kF16:
+      return Job<F16>::Run(arguments...);
+    case Layout::kBF16:
+      return Job<BF16>::Run(arguments...);
+    case Layout::kQ8:
+      return Job<Quantized<8>>::Run(arguments...);
+    case Layout::kQ4:
+      return Job<Quantized<4>>::Run(arguments...);
+  }
+}
+
+}  // namespace mx::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

@@ -1,0 +1,34 @@
+#include "backends/cpu/weights.h"
+
+#include <utility>
+
+#include "backends/cpu/pack.h"
+
+namespace mx::cpu {
+
+PackedWeights::PackedWeights(std::vector<MatrixSource> sources, WeightFormat format,
+                             MemoryBudget& budget, int numa_node)
+    : sources_(std::move(sources)) {
+  int64_t bytes = 0;
+  for (const MatrixSource& source : sources_) bytes += BytesFor(source, format);
+  lease_ = budget.Take(bytes, "a weight matrix");
+  memory_ = Buffer(bytes);
+  memory_.PreferNode(numa_node);
+
+  std::byte* next = memory_.data();
+  for (const MatrixSource& source : sources_) {
+    PackedMatrix& matrix = matrices_.emplace_back(PackedMatrix::ShapeOf(source, format));
+    matrix.data = std::exchange(next, next + matrix.bytes());
+  }
+}
+
+void PackedWeights::Fill(const Crew& crew) {
+  for (size_t i = 0; i < sources_.size(); ++i) Pack(sources_[i], matrices_[i], crew);
+  sources_.clear();
+}
+
+VectorWeights::VectorWeights(const MatrixSource& source) : values_(RowStride(source.columns)) {
+  source.ReadAsFloats(values_.data());
+}
+
+}  // namespace mx::cpu

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "backends/cpu/layout.h"
+#include "base/memory.h"
+#include "base/thread_team.h"
+
+namespace mx::cpu {
+
+// One matrix, or the gate, up and down of a feed-forward block, in one piece of host memory.
+class PackedWeights : public Weights {
+ public:
+  // Takes the memory; Fill reads the weights into it.
+  PackedWeights(std::vector<MatrixSource> sources, WeightFormat format, MemoryBudget& budget,
+                int numa_node = -1);
+  void Fill(const Crew& crew);
+
+  static int64_t BytesFor(const MatrixSource& source, WeightFormat format) {
+    return PackedMatrix::ShapeOf(source, format).bytes();
+  }
+  static const PackedWeights& Of(const Weights& weights) {
+    return static_cast<const PackedWeights&>(weights);
+  }
+
+  const PackedMatrix& matrix() const { return matrices_[0]; }
+  const PackedMatrix& gate() const { return matrices_[0]; }
+  const PackedMatrix& up() const { return matrices_[1]; }
+  const PackedMatrix& down() const { return matrices_[2]; }
+
+ private:
+  std::vector<MatrixSource> sources_;
+  std::vector<PackedMatrix> matrices_;
+  MemoryBudget::Lease lease_;
+  Buffer memory_;
+};
+
+// Widened to F32, and padded as a row of activations.
+class VectorWeights : public Weights {
+ public:
+  explicit VectorWeights(const MatrixSource& source);
+  const float* data() const { return values_.data(); }
+
+ private:
+  std::vector<float> values_;
+};
+
+}  // namespace mx::cpu

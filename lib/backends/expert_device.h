@@ -1,0 +1,69 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "backends/types.h"
+#include "base/pinned.h"
+
+namespace mx {
+
+struct DeviceInfo {
+  std::string name;
+  std::string kind;
+  // How much it can hold in experts.
+  int64_t memory_bytes = 0;
+  // In CPU threads' worth.
+  double speed = 1;
+  // Whether Wait does the work, so that it must come before waiting for any other device.
+  bool works_in_wait = false;
+};
+
+struct ExpertSource {
+  int64_t layer = 0;
+  int64_t index = 0;
+  FeedForwardSource matrices;
+};
+
+// Runs one expert on some input rows, writing one output row for each from `first_output` on.
+struct ExpertTask {
+  const Weights* expert = nullptr;
+  std::span<const int32_t> input_rows;
+  int64_t first_output = 0;
+};
+
+// Somewhere that experts live and run.
+class ExpertDevice : Pinned {
+ public:
+  virtual ~ExpertDevice() = default;
+
+  const DeviceInfo& info() const { return info_; }
+  void CapMemory(int64_t bytes) { info_.memory_bytes = std::min(info_.memory_bytes, bytes); }
+
+  // The memory that this expert would take here; negative if the device cannot run it.
+  virtual int64_t Footprint(const ExpertSource& expert) const = 0;
+
+  // One result for each expert; dropping it evicts the expert. If `live`, another thread may be
+  // submitting meanwhile, and must not be held up.
+  virtual std::vector<std::shared_ptr<const Weights>> Load(std::span<const ExpertSource> experts,
+                                                           bool live, LoadProgress progress) = 0;
+
+  // Starts the tasks, whose outputs are unweighted. Unless this throws, Wait must follow, and the
+  // arguments must last until then.
+  virtual void Submit(Rows in, std::span<const ExpertTask> tasks, Rows out) = 0;
+  // Returns the seconds that the device worked.
+  virtual double Wait() = 0;
+
+ protected:
+  explicit ExpertDevice(DeviceInfo info) : info_(std::move(info)) {}
+
+ private:
+  DeviceInfo info_;
+};
+
+}  // namespace mx

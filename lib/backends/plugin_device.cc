@@ -1,0 +1,155 @@
+#include "backends/plugin_device.h"
+
+#include <exception>
+#include <vector>
+
+#include "backends/plugin_registry.h"
+#include "base/error.h"
+#include "base/thread.h"
+
+namespace mx {
+namespace {
+
+// An expert as a plugin sees it.
+class ExpertView : Pinned {
+ public:
+  ExpertView(const ExpertSource& source, WeightFormat format)
+      : source_(source),
+        gate_(Describe(source.matrices.gate)),
+        up_(Describe(source.matrices.up)),
+        down_(Describe(source.matrices.down)),
+        expert_{.struct_size = sizeof expert_,
+                .layer = static_cast<int32_t>(source.layer),
+                .index = static_cast<int32_t>(source.index),
+                .activation = MX_ACTIVATION_GATED_SILU,
+                .bits = format == WeightFormat::kStored ? 0
+                        : format == WeightFormat::kQ8   ? 8
+                                                        : 4,
+                .gate = &gate_,
+                .up = &up_,
+                .down = &down_} {}
+
+  const mx_backend_expert* get() const { return &expert_; }
+
+  // The cause says more than the plugin's report of it, and a plugin may have ignored it.
+  void ThrowIfReadFailed() const {
+    if (read_failure_) std::rethrow_exception(read_failure_);
+  }
+
+ private:
+  mx_backend_matrix Describe(const MatrixSource& matrix) {
+    return {sizeof(mx_backend_matrix), matrix.rows, matrix.columns, Read, this};
+  }
+
+  static int32_t Read(const mx_backend_matrix* matrix, int64_t first, int64_t count, float* out) {
+    ExpertView& view = *static_cast<ExpertView*>(matrix->host_data);
+    const auto& [gate, up, down] = view.source_.matrices;
+    const MatrixSource& source = matrix == &view.gate_ ? gate : matrix == &view.up_ ? up : down;
+    try {
+      if (first < 0 || count < 0 || count > source.rows - first || out == nullptr) {
+        Fail(Code::kDevice, "a plugin asked for ", count, " rows from row ", first, " of ",
+             source.rows);
+      }
+      source.Slice(first, count).ReadAsFloats(out);
+      return 0;
+    } catch (...) {
+      view.read_failure_ = std::current_exception();
+      return 1;
+    }
+  }
+
+  const ExpertSource& source_;
+  mx_backend_matrix gate_;
+  mx_backend_matrix up_;
+  mx_backend_matrix down_;
+  mx_backend_expert expert_;
+  std::exception_ptr read_failure_;
+};
+
+struct PluginExpert : Weights, Pinned {
+  PluginExpert(const mx_backend& plugin, void* device) : plugin(plugin), device(device) {}
+  ~PluginExpert() override {
+    if (loaded) plugin.evict(device, handle);
+  }
+
+  const mx_backend& plugin;
+  void* device;
+  void* handle = nullptr;
+  bool loaded = false;
+};
+
+class PluginDevice : public ExpertDevice {
+ public:
+  PluginDevice(const mx_backend& plugin, int number, WeightFormat format)
+      : ExpertDevice(DescribePluginDevice(plugin, number)), plugin_(plugin), format_(format) {
+    mx_backend_error error = {};
+    CheckPluginCall(plugin.open(number, &device_, &error), error, info().name, "open");
+  }
+
+  ~PluginDevice() override { plugin_.close(device_); }
+
+  int64_t Footprint(const ExpertSource& expert) const override {
+    return plugin_.supports(device_, ExpertView(expert, format_).get());
+  }
+
+  std::vector<std::shared_ptr<const Weights>> Load(std::span<const ExpertSource> experts,
+                                                   bool /*live*/, LoadProgress progress) override {
+    std::vector<std::shared_ptr<const Weights>> loaded;
+    for (const ExpertSource& source : experts) {
+      const auto expert = std::make_shared<PluginExpert>(plugin_, device_);
+      ExpertView view(source, format_);
+      mx_backend_error error = {};
+      const int32_t status = plugin_.load(device_, view.get(), &expert->handle, &error);
+      expert->loaded = status == 0;
+      view.ThrowIfReadFailed();
+      CheckPluginCall(status, error, info().name,
+                      Concat("load expert ", source.index, " of layer ", source.layer));
+      loaded.push_back(expert);
+      progress(source.matrices.bytes());
+    }
+    return loaded;
+  }
+
+  void Submit(Rows in, std::span<const ExpertTask> tasks, Rows out) override {
+    tasks_.clear();
+    for (const ExpertTask& task : tasks) {
+      tasks_.push_back({static_cast<const PluginExpert*>(task.expert)->handle,
+                        task.input_rows.data(), std::ssize(task.input_rows), task.first_output});
+    }
+    batch_ = {.struct_size = sizeof batch_,
+              .width = in.width,
+              .input = in.data,
+              .input_stride = in.stride,
+              .output = out.data,
+              .output_stride = out.stride,
+              .tasks = tasks_.data(),
+              .task_count = std::ssize(tasks_)};
+    submitted_ = Clock::now();
+    mx_backend_error error = {};
+    CheckPluginCall(plugin_.submit(device_, &batch_, &error), error, info().name, "start a batch");
+  }
+
+  double Wait() override {
+    double seconds = 0;
+    mx_backend_error error = {};
+    CheckPluginCall(plugin_.wait(device_, &seconds, &error), error, info().name, "run a batch");
+    return seconds > 0 ? seconds : SecondsSince(submitted_);
+  }
+
+ private:
+  const mx_backend& plugin_;
+  WeightFormat format_;
+  void* device_ = nullptr;
+  std::vector<mx_backend_task> tasks_;
+  mx_backend_batch batch_ = {};
+  Clock::time_point submitted_;
+};
+
+}  // namespace
+
+std::unique_ptr<ExpertDevice> OpenPluginDevice(std::string_view kind, int number,
+                                               WeightFormat format) {
+  return std::make_unique<PluginDevice>(FindPlugin(kind), number, format);
+}
+
+}  // namespace mx

@@ -1,0 +1,48 @@
+// What both seams, Backend and ExpertDevice, speak in.
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+#include "base/function_ref.h"
+#include "checkpoint/tensor.h"
+
+namespace mx {
+
+// The values are those of mx_weights and mx_kv.
+enum class WeightFormat : int32_t { kStored = 0, kQ8 = 1, kQ4 = 2 };
+enum class KvType : int32_t { kF16 = 0, kF32 = 1 };
+
+// A view of activations: `count` rows of `width` floats, `stride` floats apart.
+struct Rows {
+  float* data = nullptr;
+  int64_t count = 0;
+  int64_t width = 0;
+  int64_t stride = 0;
+
+  float* operator[](int64_t row) const { return data + row * stride; }
+  std::span<float> Row(int64_t row) const { return {(*this)[row], static_cast<size_t>(width)}; }
+  Rows Slice(int64_t first, int64_t rows) const { return {(*this)[first], rows, width, stride}; }
+  Rows First(int64_t rows) const { return Slice(0, rows); }
+};
+
+// down(silu(gate x) * up x): an expert, or the feed-forward block of a dense layer.
+struct FeedForwardSource {
+  MatrixSource gate;
+  MatrixSource up;
+  MatrixSource down;
+
+  int64_t size() const { return gate.size() + up.size() + down.size(); }
+  int64_t bytes() const { return gate.bytes() + up.bytes() + down.bytes(); }
+};
+
+// Weights as their owner packed them. Only the backend or device that made them can use them.
+class Weights {
+ public:
+  virtual ~Weights() = default;
+};
+
+// Told how many more stored bytes have been loaded. It throws to cancel.
+using LoadProgress = FunctionRef<void(int64_t bytes)>;
+
+}  // namespace mx

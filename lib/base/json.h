@@ -1,0 +1,72 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include <nlohmann/json_fwd.hpp>
+
+#include "base/file.h"
+#include "base/function_ref.h"
+
+namespace mx {
+
+// A read-only view of a value in a JSON document. A value of the wrong type fails with a message
+// that names the file and the key. Null and absent are alike unless `Has` is asked.
+class Json {
+ public:
+  static Json Parse(std::string_view text, std::string source);
+  static Json Read(const Path& path);
+  // An absent value if the file does not exist.
+  static Json ReadIfPresent(const Path& path);
+
+  explicit operator bool() const;
+  bool IsArray() const;
+  bool IsString() const;
+  bool IsTrue() const;
+  bool Has(std::string_view key) const;
+  Json operator[](std::string_view key) const;
+  // This value, unless it is null or absent.
+  Json Or(const Json& other) const { return *this ? *this : other; }
+
+  bool Bool() const;
+  double Number() const;
+  int64_t Integer(int64_t min, int64_t max) const;
+  const std::string& String() const;
+  bool BoolOr(bool absent) const { return *this ? Bool() : absent; }
+  double NumberOr(double absent) const { return *this ? Number() : absent; }
+  std::string StringOr(std::string_view absent) const;
+
+  // Null and absent values have no items and no members.
+  int64_t Size() const;
+  Json Item(int64_t index) const;
+  void ForEachItem(FunctionRef<void(const Json&)> visit) const;
+  void ForEachMember(FunctionRef<void(const std::string&, const Json&)> visit) const;
+
+  // The value as compact JSON.
+  std::string Text() const;
+  // "config.json: rope_scaling.factor"
+  std::string Where() const;
+  // Fails with "<where> must be <expected>, but is <value>".
+  [[noreturn]] void Reject(std::string_view expected) const;
+  // Fails with "<where> is <value>, which mx does not support".
+  [[noreturn]] void RejectAsUnsupported() const;
+
+ private:
+  struct Document;
+
+  Json(std::shared_ptr<const Document> document, const nlohmann::json* value,
+       std::string missing_key = {});
+  std::string Summary() const;
+
+  std::shared_ptr<const Document> document_;
+  // Where `missing_key_` is set, the nearest value that does exist.
+  const nlohmann::json* value_;
+  std::string missing_key_;
+};
+
+}  // namespace mx

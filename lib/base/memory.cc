@@ -1,0 +1,85 @@
+#include "base/memory.h"
+
+#include <linux/mempolicy.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <array>
+#include <cmath>
+#include <cstring>
+#include <new>
+
+#include "base/error.h"
+#include "base/system.h"
+
+namespace mx {
+namespace {
+
+constexpr int64_t kMapFromBytes = 128 << 10;
+constexpr std::align_val_t kAlignment{64};
+
+}  // namespace
+
+Buffer::Buffer(int64_t bytes) {
+  void* memory = nullptr;
+  if (bytes < kMapFromBytes) {
+    memory = operator new(bytes, kAlignment);
+    std::memset(memory, 0, bytes);
+  } else {
+    memory = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (memory == MAP_FAILED) Fail(Code::kOutOfMemory, "cannot allocate ", FormatBytes(bytes));
+    madvise(memory, bytes, MADV_HUGEPAGE);
+  }
+  memory_ = {static_cast<std::byte*>(memory), Release{bytes}};
+}
+
+void Buffer::Release::operator()(std::byte* memory) const {
+  if (bytes < kMapFromBytes) {
+    operator delete(memory, kAlignment);
+  } else {
+    munmap(memory, bytes);
+  }
+}
+
+void Buffer::PreferNode(int node) const {
+  if (node < 0 || size() < kMapFromBytes) return;
+  std::array<uint64_t, 16> nodes{};
+  nodes.at(node / 64) = uint64_t{1} << (node % 64);
+  // Only a hint: containers often forbid the call.
+  syscall(SYS_mbind, data(), size(), MPOL_PREFERRED, nodes.data(), nodes.size() * 64, 0);
+}
+
+void MemoryBudget::CheckLimit(int64_t used, int64_t bytes, std::string_view purpose) const {
+  if (limit_ > 0 && bytes > limit_ - used) {
+    Fail(Code::kOutOfMemory, purpose, " needs ", FormatBytes(bytes), ", but only ",
+         FormatBytes(limit_ - used), " of the memory limit of ", FormatBytes(limit_), " is free");
+  }
+}
+
+void MemoryBudget::Check(int64_t bytes, std::string_view purpose) const {
+  CheckLimit(used_, bytes, purpose);
+  if (bytes < kMapFromBytes) return;
+  if (const int64_t available = AvailableMemory(); bytes > available) {
+    Fail(Code::kOutOfMemory, purpose, " needs ", FormatBytes(bytes), ", but only ",
+         FormatBytes(available), " of memory is available");
+  }
+}
+
+MemoryBudget::Lease MemoryBudget::Take(int64_t bytes, std::string_view purpose) {
+  Check(bytes, purpose);
+  const int64_t used_before = used_.fetch_add(bytes);
+  Lease lease(this, [this, bytes](void*) { used_ -= bytes; });
+  CheckLimit(used_before, bytes, purpose);  // another thread may have come in between
+  return lease;
+}
+
+std::string FormatBytes(int64_t bytes) {
+  constexpr std::array kUnits = {"bytes", "KiB", "MiB", "GiB", "TiB"};
+  auto amount = static_cast<double>(bytes);
+  size_t unit = 0;
+  for (; amount >= 1024 && unit + 1 < kUnits.size(); ++unit) amount /= 1024;
+  return Concat(std::round(amount * 10) / 10, " ", kUnits[unit]);
+}
+
+}  // namespace mx

@@ -1,0 +1,59 @@
+#include "checkpoint/locate.h"
+
+#include <algorithm>
+#include <string>
+
+#include "base/error.h"
+#include "base/system.h"
+
+namespace mx {
+namespace {
+
+constexpr int64_t kMaxRefBytes = 256;
+
+// The variables that huggingface_hub reads, in its order.
+Path HubCache() {
+  const Path home = Environment("HOME").value_or("");
+  const auto expand = [&](const std::string& path) {
+    return path.starts_with("~/") ? home / path.substr(2) : Path(path);
+  };
+  if (const auto cache = Environment("HF_HUB_CACHE")) return expand(*cache);
+  if (const auto cache = Environment("HUGGINGFACE_HUB_CACHE")) return expand(*cache);
+  if (const auto root = Environment("HF_HOME")) return expand(*root) / "hub";
+  return expand(Environment("XDG_CACHE_HOME").value_or("~/.cache")) / "huggingface/hub";
+}
+
+bool IsHubName(std::string_view name) {
+  const std::string_view repository = name.substr(0, name.find('@'));
+  return std::ranges::count(repository, '/') <= 1 && !repository.empty() &&
+         repository.find_first_of("./~") != 0 && name.find("..") == std::string_view::npos;
+}
+
+}  // namespace
+
+Path LocateModel(std::string_view name) {
+  if (Exists(name)) return name;
+  if (!IsHubName(name)) Fail(Code::kNotFound, "there is no file or folder at '", name, "'");
+
+  const size_t at = name.find('@');
+  const std::string_view repository = name.substr(0, at);
+  std::string revision(at == std::string_view::npos ? "main" : name.substr(at + 1));
+  std::string folder_name = Concat("models--", repository);
+  if (const size_t slash = folder_name.find('/'); slash != std::string::npos) {
+    folder_name.replace(slash, 1, "--");
+  }
+
+  const Path cached = HubCache() / folder_name;
+  if (const Path ref = cached / Concat("refs/", revision); Exists(ref)) {
+    revision = ReadFile(ref, kMaxRefBytes);
+    revision.erase(revision.find_last_not_of("\r\n ") + 1);
+  }
+  Path snapshot = cached / Concat("snapshots/", revision);
+  if (revision.empty() || !IsFolder(snapshot)) {
+    Fail(Code::kNotFound, "'", name, "' is neither a folder nor in the Hugging Face cache at ",
+         HubCache().string(), "; if it is a hub name, run `hf download ", repository, "`");
+  }
+  return snapshot;
+}
+
+}  // namespace mx

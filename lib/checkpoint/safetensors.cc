@@ -1,0 +1,105 @@
+#include "checkpoint/safetensors.h"
+
+#include <algorithm>
+#include <bit>
+#include <optional>
+#include <span>
+#include <tuple>
+
+#include "base/arithmetic.h"
+#include "base/error.h"
+#include "base/json.h"
+
+namespace mx {
+namespace {
+
+static_assert(std::endian::native == std::endian::little);
+
+constexpr int64_t kLengthBytes = 8;
+constexpr uint64_t kMaxHeaderBytes = 100'000'000;
+constexpr int64_t kMaxExtent = int64_t{1} << 48;
+
+std::optional<DType> FindDType(std::string_view name) {
+  if (name == "F32") return DType::kF32;
+  if (name == "F16") return DType::kF16;
+  if (name == "BF16") return DType::kBF16;
+  return std::nullopt;
+}
+
+[[noreturn]] void FailCut(const File& file, int64_t needed) {
+  Fail(Code::kBadFile, file.name(), " is cut short: it has ", file.size(), " bytes of at least ",
+       needed, "; download it again");
+}
+
+std::string ReadHeaderText(const File& file) {
+  if (file.size() < kLengthBytes) FailCut(file, kLengthBytes);
+  uint64_t length = 0;
+  file.ReadAt(0, std::as_writable_bytes(std::span(&length, 1)));
+  if (length > kMaxHeaderBytes) {
+    Fail(Code::kBadFile, file.name(), " is not a safetensors file: its header would have ", length,
+         " bytes, and the limit is ", kMaxHeaderBytes);
+  }
+  const int64_t end = kLengthBytes + static_cast<int64_t>(length);
+  if (end > file.size()) FailCut(file, end);
+  std::string text(length, '\0');
+  file.ReadAt(kLengthBytes, std::as_writable_bytes(std::span(text)));
+  return text;
+}
+
+// Tensors of other types are refused by name if the model asks for them.
+void CheckByteCount(const StoredTensor& tensor, std::string_view name, int64_t bytes) {
+  const std::optional<DType> type = FindDType(tensor.type_name);
+  if (!type) return;
+  int64_t expected = BytesPerValue(*type);
+  for (const int64_t extent : tensor.shape) expected = CheckedProduct(expected, extent);
+  if (bytes != expected) {
+    Fail(Code::kBadFile, tensor.file->name(), ": tensor ", name, " has ", bytes,
+         " bytes, but its shape needs ", expected);
+  }
+}
+
+}  // namespace
+
+TensorIndex ReadSafetensorsHeader(const Path& path) {
+  const auto file = std::make_shared<const File>(path);
+  const std::string text = ReadHeaderText(*file);
+  const int64_t data_start = kLengthBytes + std::ssize(text);
+
+  TensorIndex tensors;
+  std::vector<std::tuple<int64_t, int64_t, std::string_view>> extents;
+  const Json header = Json::Parse(text, file->name());
+  header.ForEachMember([&](const std::string& name, const Json& entry) {
+    if (name == "__metadata__") return;
+    const int64_t begin = entry["data_offsets"].Item(0).Integer(0, kMaxExtent);
+    const int64_t end = entry["data_offsets"].Item(1).Integer(begin, kMaxExtent);
+    StoredTensor tensor{file, data_start + begin, entry["dtype"].String(), {}};
+    entry["shape"].ForEachItem(
+        [&](const Json& extent) { tensor.shape.push_back(extent.Integer(0, kMaxExtent)); });
+    CheckByteCount(tensor, name, end - begin);
+    tensors.emplace(name, std::move(tensor));
+    extents.emplace_back(begin, end, name);
+  });
+
+  std::ranges::sort(extents);
+  int64_t covered = 0;
+  for (const auto& [begin, end, name] : extents) {
+    if (begin != covered) {
+      Fail(Code::kBadFile, file->name(), ": tensor ", name, " overlaps another or leaves a gap");
+    }
+    covered = end;
+  }
+  const int64_t file_end = data_start + covered;
+  if (file_end > file->size()) FailCut(*file, file_end);
+  if (file_end < file->size()) {
+    Fail(Code::kBadFile, file->name(), " has ", file->size() - file_end,
+         " stray bytes after its last tensor");
+  }
+  return tensors;
+}
+
+DType ParseDType(std::string_view name, std::string_view owner) {
+  if (const std::optional<DType> type = FindDType(name)) return *type;
+  Fail(Code::kUnsupported, owner, " has type ", name, "; mx reads F32, F16 and BF16");
+}
+
+}  // namespace mx

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "backends/expert_device.h"
+#include "base/function_ref.h"
+#include "checkpoint/checkpoint.h"
+#include "model/spec.h"
+
+namespace mx {
+
+struct LayerSources {
+  MatrixSource attention_norm;
+  MatrixSource query;
+  MatrixSource key;
+  MatrixSource value;
+  MatrixSource output;
+  MatrixSource ffn_norm;
+  MatrixSource router;      // sparse layers
+  FeedForwardSource dense;  // the others
+};
+
+// Where each of a model's weights lies in its checkpoint.
+struct ModelSources {
+  MatrixSource embedding;
+  MatrixSource final_norm;
+  std::optional<MatrixSource> head;  // unset if it is the embedding
+  std::vector<LayerSources> layers;
+  std::vector<ExpertSource> experts;
+
+  // Visits all but the experts. Norms and routers are never `quantizable`.
+  void ForEachTrunkWeight(FunctionRef<void(const MatrixSource&, bool quantizable)> visit) const;
+};
+
+// Finds every tensor that the spec calls for, checks its shape, and refuses any left over.
+ModelSources BindSources(const ModelSpec& spec, const Checkpoint& checkpoint);
+
+// The same shapes with no files behind them, in the type that the config names.
+ModelSources AssumeSources(const ModelSpec& spec, const Json& config);
+
+}  // namespace mx

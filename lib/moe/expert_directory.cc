@@ -1,0 +1,93 @@
+#include "moe/expert_directory.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace mx {
+
+ExpertDirectory::ExpertDirectory(std::vector<std::unique_ptr<ExpertDevice>> devices,
+                                 std::vector<ExpertSource> sources, int64_t layers)
+    : devices_(std::move(devices)),
+      sources_(std::move(sources)),
+      layers_(layers),
+      experts_(std::ssize(sources_) / layers) {
+  for (const auto& device : devices_) {
+    sites_.push_back({device->info().name, device->info().memory_bytes, device->info().speed});
+  }
+}
+
+DeviceSet ExpertDirectory::DevicesOfKind(std::string_view kind) const {
+  DeviceSet found = 0;
+  for (int64_t device = 0; device < std::ssize(devices_); ++device) {
+    if (devices_[device]->info().kind == kind) found |= Only(device);
+  }
+  return found;
+}
+
+int64_t ExpertDirectory::Footprint(int64_t layer, int64_t expert, int64_t device) const {
+  return devices_[device]->Footprint(sources_[layer * experts_ + expert]);
+}
+
+Placement ExpertDirectory::Resolve(const proto::ExpertMap& map) const {
+  const auto footprints = [this](int64_t layer, int64_t expert, int64_t device) {
+    return Footprint(layer, expert, device);
+  };
+  Placement placement = Placement::Default(layers_, experts_, sites_, footprints);
+  placement.Apply(map, sites_);
+  placement.Check(sites_, footprints);
+  return placement;
+}
+
+void ExpertDirectory::SetMap(const proto::ExpertMap& map, LoadProgress progress) {
+  const std::lock_guard lock(set_mutex_);
+  Publish(BuildTable(Resolve(map), progress));
+}
+
+ExpertTable ExpertDirectory::BuildTable(const Placement& placement, LoadProgress progress) const {
+  ExpertTable table = {placement, std::vector<std::vector<Replica>>(sources_.size())};
+  for (int64_t layer = 0; layer < layers_; ++layer) {
+    for (int64_t device = 0; device < std::ssize(devices_); ++device) {
+      std::vector<ExpertSource> missing;
+      for (int64_t expert = 0; expert < experts_; ++expert) {
+        if ((placement.at(layer, expert) & Only(device)) == 0) continue;
+        const int64_t slot = layer * experts_ + expert;
+        const auto held = table_ ? table_->at(layer, expert) : std::span<const Replica>();
+        if (const auto kept = std::ranges::find(held, device, &Replica::device);
+            kept != held.end()) {
+          table.replicas[slot].push_back(*kept);
+        } else {
+          missing.push_back(sources_[slot]);
+        }
+      }
+      auto loaded = devices_[device]->Load(missing, /*live=*/table_ != nullptr, progress);
+      for (size_t i = 0; i < missing.size(); ++i) {
+        table.replicas[layer * experts_ + missing[i].index].push_back(
+            {device, std::move(loaded[i])});
+      }
+    }
+  }
+  return table;
+}
+
+void ExpertDirectory::Publish(ExpertTable table) {
+  auto owned = std::make_unique<const ExpertTable>(std::move(table));
+  const auto release = std::make_shared<std::promise<void>>();
+  std::future<void> released = release->get_future();
+  std::shared_ptr<const ExpertTable> view(owned.get(),
+                                          [release](const ExpertTable*) { release->set_value(); });
+  {
+    const std::lock_guard lock(current_mutex_);
+    current_.swap(view);
+  }
+  view.reset();
+  if (table_) table_released_.wait();
+  table_ = std::move(owned);
+  table_released_ = std::move(released);
+}
+
+std::shared_ptr<const ExpertTable> ExpertDirectory::Current() const {
+  const std::lock_guard lock(current_mutex_);
+  return current_;
+}
+
+}  // namespace mx

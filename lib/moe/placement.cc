@@ -1,0 +1,141 @@
+#include "moe/placement.h"
+
+#include <algorithm>
+#include <map>
+#include <numeric>
+
+#include "base/error.h"
+#include "base/memory.h"
+
+namespace mx {
+namespace {
+
+// An empty list means all.
+std::vector<int32_t> Indices(const google::protobuf::RepeatedField<int32_t>& listed, int64_t count,
+                             std::string_view noun, int entry) {
+  std::vector<int32_t> indices(listed.begin(), listed.end());
+  for (const int32_t index : indices) {
+    if (index >= 0 && index < count) continue;
+    Fail(Code::kInvalidArgument, "expert map: placement ", entry, " names ", noun, " ", index,
+         ", but the model's ", noun, "s are 0 to ", count - 1);
+  }
+  if (indices.empty()) {
+    indices.resize(count);
+    std::iota(indices.begin(), indices.end(), 0);
+  }
+  std::ranges::sort(indices);
+  indices.erase(std::unique(indices.begin(), indices.end()), indices.end());
+  return indices;
+}
+
+DeviceSet Holders(const proto::ExpertMap::Placement& placement, std::span<const Site> sites,
+                  int entry) {
+  if (placement.devices().empty()) {
+    Fail(Code::kInvalidArgument, "expert map: placement ", entry,
+         " names no device, which leaves its experts with no home");
+  }
+  DeviceSet holders = 0;
+  for (const std::string& name : placement.devices()) {
+    const auto site = std::ranges::find(sites, name, &Site::name);
+    if (site == sites.end()) {
+      Fail(Code::kInvalidArgument, "expert map: placement ", entry, " names the unknown device '",
+           name, "'; the devices are: ", JoinNames(sites, [](const Site& s) { return s.name; }));
+    }
+    holders |= Only(site - sites.begin());
+  }
+  return holders;
+}
+
+}  // namespace
+
+Placement Placement::Default(int64_t layers, int64_t experts, std::span<const Site> sites,
+                             Footprints footprints) {
+  Placement placement(layers, experts);
+  std::vector<int64_t> used(sites.size());
+  std::vector<double> dealt(layers * sites.size());
+  // Expert by expert, so that a small device serves every layer and not only the first few.
+  for (int64_t expert = 0; expert < experts; ++expert) {
+    for (int64_t layer = 0; layer < layers; ++layer) {
+      double* count = &dealt[layer * sites.size()];
+      const auto finish = [&](int64_t device) { return (count[device] + 1) / sites[device].speed; };
+      int64_t best = -1;
+      for (int64_t device = 0; device < std::ssize(sites); ++device) {
+        const int64_t bytes = footprints(layer, expert, device);
+        if (bytes < 0 || bytes > sites[device].memory_bytes - used[device]) continue;
+        if (best < 0 || finish(device) < finish(best)) best = device;
+      }
+      if (best < 0) continue;
+      placement.at(layer, expert) = Only(best);
+      used[best] += footprints(layer, expert, best);
+      ++count[best];
+    }
+  }
+  return placement;
+}
+
+void Placement::Apply(const proto::ExpertMap& map, std::span<const Site> sites) {
+  for (int entry = 0; entry < map.placements_size(); ++entry) {
+    if (experts_ == 0) Fail(Code::kInvalidArgument, "expert map: the model has no experts");
+    const proto::ExpertMap::Placement& placement = map.placements(entry);
+    const DeviceSet holders = Holders(placement, sites, entry);
+    const std::vector<int32_t> experts = Indices(placement.experts(), experts_, "expert", entry);
+    for (const int32_t layer : Indices(placement.layers(), layers_, "layer", entry)) {
+      for (const int32_t expert : experts) at(layer, expert) = holders;
+    }
+  }
+}
+
+void Placement::Check(std::span<const Site> sites, Footprints footprints) const {
+  std::vector<int64_t> used(sites.size());
+  for (int64_t layer = 0; layer < layers_; ++layer) {
+    for (int64_t expert = 0; expert < experts_; ++expert) {
+      if (at(layer, expert) == 0) {
+        Fail(Code::kOutOfMemory, "expert ", expert, " of layer ", layer,
+             " has no home: no device that can run it has room, among ",
+             JoinNames(sites, [](const Site& site) {
+               return Concat(site.name, " (", FormatBytes(site.memory_bytes), ")");
+             }));
+      }
+      for (int64_t device = 0; device < std::ssize(sites); ++device) {
+        if ((at(layer, expert) & Only(device)) == 0) continue;
+        const int64_t bytes = footprints(layer, expert, device);
+        if (bytes < 0) {
+          Fail(Code::kUnsupported, "expert map: ", sites[device].name, " cannot run expert ",
+               expert, " of layer ", layer);
+        }
+        used[device] += bytes;
+      }
+    }
+  }
+  for (size_t device = 0; device < sites.size(); ++device) {
+    if (used[device] <= sites[device].memory_bytes) continue;
+    Fail(Code::kOutOfMemory, "expert map: it puts ", FormatBytes(used[device]), " on ",
+         sites[device].name, ", which holds ", FormatBytes(sites[device].memory_bytes));
+  }
+}
+
+proto::ExpertMap Placement::ToMap(std::span<const Site> sites) const {
+  // Layers that put the same experts on the same devices share one entry.
+  proto::ExpertMap map;
+  std::map<std::pair<DeviceSet, std::vector<int32_t>>, proto::ExpertMap::Placement*> entries;
+  for (int32_t layer = 0; layer < layers_; ++layer) {
+    std::map<DeviceSet, std::vector<int32_t>> experts_by_holders;
+    for (int32_t expert = 0; expert < experts_; ++expert) {
+      experts_by_holders[at(layer, expert)].push_back(expert);
+    }
+    for (const auto& [holders, experts] : experts_by_holders) {
+      proto::ExpertMap::Placement*& entry = entries[{holders, experts}];
+      if (entry == nullptr) {
+        entry = map.add_placements();
+        entry->mutable_experts()->Assign(experts.begin(), experts.end());
+        for (int64_t device = 0; device < std::ssize(sites); ++device) {
+          if ((holders & Only(device)) != 0) entry->add_devices(sites[device].name);
+        }
+      }
+      entry->add_layers(layer);
+    }
+  }
+  return map;
+}
+
+}  // namespace mx

@@ -1,0 +1,64 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "base/function_ref.h"
+#include "proto/stored.h"
+
+namespace mx {
+
+constexpr int kMaxDevices = 64;
+constexpr int64_t kMaxExperts = 4096;  // in one layer
+constexpr int64_t kMaxExpertsInAll = 1 << 17;
+
+// Bit d stands for device d.
+using DeviceSet = uint64_t;
+constexpr DeviceSet Only(int64_t device) { return DeviceSet{1} << device; }
+
+// What placing experts needs to know of a device.
+struct Site {
+  std::string name;
+  int64_t memory_bytes = 0;
+  double speed = 1;
+};
+
+// The memory that an expert takes on a device; negative if it cannot run there.
+using Footprints = FunctionRef<int64_t(int64_t layer, int64_t expert, int64_t device)>;
+
+// An expert map spelled out: the holders of every expert of every layer.
+class Placement {
+ public:
+  Placement(int64_t layers, int64_t experts)
+      : layers_(layers), experts_(experts), holders_(layers * experts) {}
+
+  int64_t layers() const { return layers_; }
+  int64_t experts() const { return experts_; }
+  DeviceSet& at(int64_t layer, int64_t expert) { return holders_[layer * experts_ + expert]; }
+  DeviceSet at(int64_t layer, int64_t expert) const { return holders_[layer * experts_ + expert]; }
+  std::span<const DeviceSet> layer(int64_t index) const {
+    return std::span(holders_).subspan(index * experts_, experts_);
+  }
+
+  // Deals each layer's experts out in proportion to the devices' speeds, while they have room.
+  // An expert that fits nowhere is left with no holder.
+  static Placement Default(int64_t layers, int64_t experts, std::span<const Site> sites,
+                           Footprints footprints);
+
+  // Moves the experts that `map` names. Fails on an unknown device or an index out of range.
+  void Apply(const proto::ExpertMap& map, std::span<const Site> sites);
+  // Fails on an expert with no home, or on a device that cannot run or hold its share.
+  void Check(std::span<const Site> sites, Footprints footprints) const;
+
+  // A map that names every expert.
+  proto::ExpertMap ToMap(std::span<const Site> sites) const;
+
+ private:
+  int64_t layers_;
+  int64_t experts_;
+  std::vector<DeviceSet> holders_;
+};
+
+}  // namespace mx

@@ -1,0 +1,106 @@
+#include "moe/statistics.h"
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+namespace mx {
+namespace {
+
+constexpr int64_t PairIndex(int64_t lower, int64_t higher) {
+  return higher * (higher - 1) / 2 + lower;
+}
+
+}  // namespace
+
+int64_t RoutingStatistics::PairsPerLayer() const {
+  return shape_.experts_per_token > 1 ? PairIndex(0, shape_.experts) : 0;
+}
+
+RoutingStatistics::Totals RoutingStatistics::Zero() const {
+  const int64_t experts = shape_.layers * shape_.experts;
+  return {std::vector<int64_t>(shape_.layers), std::vector<int64_t>(experts),
+          std::vector<double>(experts), std::vector<int64_t>(shape_.layers * PairsPerLayer()),
+          std::vector<DeviceWork>(devices_)};
+}
+
+void RoutingStatistics::Add(const RoutingRecord& record) {
+  const std::lock_guard lock(mutex_);
+  for (int64_t layer = 0; layer < shape_.layers; ++layer) {
+    int64_t* expert_tokens = totals_.expert_tokens.data() + layer * shape_.experts;
+    int64_t* pair_tokens = totals_.pair_tokens.data() + layer * PairsPerLayer();
+    for (int64_t row = 0; row < record.rows(); ++row) {
+      const std::span<const Choice> choices = record.choices(layer, row);
+      if (std::isnan(choices[0].weight)) continue;
+      ++totals_.tokens[layer];
+      for (size_t i = 0; i < choices.size(); ++i) {
+        ++expert_tokens[choices[i].expert];
+        for (const Choice& earlier : choices.first(i)) {
+          const auto [lower, higher] = std::minmax(earlier.expert, choices[i].expert);
+          ++pair_tokens[PairIndex(lower, higher)];
+        }
+      }
+    }
+  }
+  std::ranges::transform(totals_.probability_sums, record.probability_sums(),
+                         totals_.probability_sums.begin(), std::plus());
+  for (int64_t device = 0; device < devices_; ++device) {
+    totals_.work[device].rows += record.work()[device].rows;
+    totals_.work[device].seconds += record.work()[device].seconds;
+  }
+}
+
+void RoutingStatistics::DescribeLayer(const Totals& totals, int32_t layer,
+                                      proto::RoutingProfile::Layer& out) const {
+  out.set_layer(layer);
+  out.set_tokens(totals.tokens[layer]);
+  for (int32_t expert = 0; expert < shape_.experts; ++expert) {
+    out.add_expert_tokens(totals.expert_tokens[layer * shape_.experts + expert]);
+    out.add_probability_sums(totals.probability_sums[layer * shape_.experts + expert]);
+    for (int32_t lower = 0; lower < expert && PairsPerLayer() > 0; ++lower) {
+      const int64_t tokens = totals.pair_tokens[layer * PairsPerLayer() + PairIndex(lower, expert)];
+      if (tokens == 0) continue;
+      proto::RoutingProfile::Pair& pair = *out.add_pairs();
+      pair.set_first(lower);
+      pair.set_second(expert);
+      pair.set_tokens(tokens);
+    }
+  }
+}
+
+RoutingStatistics::Totals RoutingStatistics::TakeTotals(bool reset) {
+  Totals totals = Zero();  // allocated before steps are locked out
+  const std::lock_guard lock(mutex_);
+  if (reset) {
+    std::swap(totals, totals_);
+  } else {
+    totals = totals_;
+  }
+  return totals;
+}
+
+proto::RoutingProfile RoutingStatistics::Snapshot(const ExpertDirectory& directory, bool reset) {
+  const Totals totals = TakeTotals(reset);
+  proto::RoutingProfile profile;
+  profile.set_experts_per_token(static_cast<int32_t>(shape_.experts_per_token));
+  for (int32_t layer = 0; layer < shape_.layers; ++layer) {
+    DescribeLayer(totals, layer, *profile.add_layers());
+  }
+  for (int64_t device = 0; device < devices_; ++device) {
+    const DeviceInfo& info = directory.devices()[device]->info();
+    proto::RoutingProfile::Device& out = *profile.add_devices();
+    out.set_name(info.name);
+    out.set_kind(info.kind);
+    out.set_memory_bytes(info.memory_bytes);
+    out.set_speed(info.speed);
+    out.set_rows(totals.work[device].rows);
+    out.set_seconds(totals.work[device].seconds);
+    if (shape_.layers > 0) {
+      out.set_expert_bytes(std::max<int64_t>(0, directory.Footprint(0, 0, device)));
+    }
+  }
+  *profile.mutable_map() = directory.CurrentMap();
+  return profile;
+}
+
+}  // namespace mx

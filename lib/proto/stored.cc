@@ -1,0 +1,89 @@
+#include "proto/stored.h"
+
+#include <google/protobuf/util/json_util.h>
+
+#include "base/error.h"
+#include "base/json.h"
+#include "proto/quiet.h"
+
+namespace mx {
+namespace {
+
+constexpr uint32_t kVersion = 1;
+
+// No message has a field 1, so a binary file never starts as text does.
+bool IsText(std::string_view bytes) { return bytes.find_first_of("{[ \t\r\n\xEF\xFE\xFF") == 0; }
+
+template <class Message>
+Message Parse(std::string_view bytes, const std::string& source, std::string_view what,
+              FunctionRef<void(const Json&)> check_json) {
+  SilenceProtobuf();
+  if (std::ssize(bytes) > kMaxStoredBytes) {
+    Fail(Code::kBadFile, source, " has ", bytes.size(), " bytes; the limit is ", kMaxStoredBytes);
+  }
+  const auto check_version = [&](int64_t version) {
+    if (version <= kVersion) return;
+    Fail(Code::kUnsupported, source, " is ", what, " of version ", version,
+         "; this mx reads up to version ", kVersion);
+  };
+
+  Message message;
+  if (IsText(bytes)) {
+    // Our reader goes first: protobuf's takes no byte-order mark, and names no line or key.
+    const Json json = Json::Parse(bytes, source);
+    if (json["version"]) check_version(json["version"].Integer(1, UINT32_MAX));
+    check_json(json);
+    const auto status = google::protobuf::util::JsonStringToMessage(json.Text(), &message);
+    if (!status.ok()) {
+      Fail(Code::kBadFile, source, " is not ", what, ": ", std::string(status.message()));
+    }
+  } else if (!message.ParseFromArray(bytes.data(), static_cast<int>(bytes.size())) ||
+             message.version() == 0) {
+    Fail(Code::kBadFile, source, " is not ", what, " in binary or JSON form, or is cut short");
+  }
+  check_version(message.version());
+  return message;
+}
+
+template <class Message>
+std::string SerializeMessage(Message& message, Encoding encoding) {
+  SilenceProtobuf();
+  message.set_version(kVersion);
+  if (encoding == Encoding::kBinary) return message.SerializeAsString();
+  google::protobuf::util::JsonPrintOptions options;
+  options.preserve_proto_field_names = true;
+  std::string text;
+  const auto status = google::protobuf::util::MessageToJsonString(message, &text, options);
+  if (!status.ok()) Fail(Code::kInternal, "cannot write JSON: ", std::string(status.message()));
+  return text + "\n";
+}
+
+}  // namespace
+
+proto::ExpertMap ParseExpertMap(std::string_view bytes, const std::string& source) {
+  // The message cannot tell an empty list from a missing one, which means the opposite.
+  const auto refuse_empty_lists = [](const Json& map) {
+    map["placements"].ForEachItem([](const Json& placement) {
+      for (const char* key : {"layers", "experts"}) {
+        const Json list = placement[key];
+        if (list && list.Size() == 0) list.Reject("a list of numbers, or left out to mean all");
+        list.ForEachItem([](const Json& index) { index.Integer(0, INT32_MAX); });
+      }
+    });
+  };
+  return Parse<proto::ExpertMap>(bytes, source, "an expert map", refuse_empty_lists);
+}
+
+proto::RoutingProfile ParseProfile(std::string_view bytes, const std::string& source) {
+  return Parse<proto::RoutingProfile>(bytes, source, "a routing profile", [](const Json&) {});
+}
+
+std::string Serialize(proto::ExpertMap map, Encoding encoding) {
+  return SerializeMessage(map, encoding);
+}
+
+std::string Serialize(proto::RoutingProfile profile, Encoding encoding) {
+  return SerializeMessage(profile, encoding);
+}
+
+}  // namespace mx

@@ -1,0 +1,24 @@
+// Reads and writes the messages of experts.proto, as binary or JSON.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include <experts.pb.h>
+
+namespace mx {
+
+// The values are those of mx_format.
+enum class Encoding : int32_t { kBinary = 0, kJson = 1 };
+
+constexpr int64_t kMaxStoredBytes = 128 << 20;
+
+// These tell binary from JSON by the first byte. `source` is named in errors.
+proto::ExpertMap ParseExpertMap(std::string_view bytes, const std::string& source);
+proto::RoutingProfile ParseProfile(std::string_view bytes, const std::string& source);
+
+std::string Serialize(proto::ExpertMap map, Encoding encoding);
+std::string Serialize(proto::RoutingProfile profile, Encoding encoding);
+
+}  // namespace mx

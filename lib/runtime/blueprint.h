@@ -1,0 +1,52 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "backends/types.h"
+#include "checkpoint/checkpoint.h"
+#include "model/sources.h"
+#include "model/spec.h"
+#include "proto/stored.h"
+
+namespace mx {
+
+// Zero and empty mean the default.
+struct ModelOptions {
+  WeightFormat weights = WeightFormat::kStored;
+  KvType kv = KvType::kF16;
+  int threads = 0;
+  int64_t max_batch_rows = 0;
+  int64_t context_length = 0;
+  int64_t memory_limit = 0;
+  std::string devices;
+  proto::ExpertMap expert_map;
+  // Returns false to cancel.
+  std::function<bool(int64_t done_bytes, int64_t total_bytes)> progress;
+};
+
+struct ModelSizes {
+  int64_t total_parameters = 0;
+  int64_t active_parameters = 0;
+  int64_t stored_bytes = 0;
+  int64_t weight_bytes = 0;
+  int64_t workspace_bytes = 0;
+  int64_t kv_bytes_per_token = 0;
+};
+
+// All that is known of a model, under some options, before any weight is read.
+struct Blueprint {
+  // With `config_is_enough`, a folder need hold no weights.
+  static Blueprint Read(std::string_view path, ModelOptions options, bool config_is_enough);
+
+  Path folder;
+  ModelOptions options;  // with the defaults filled in
+  ModelSpec spec;
+  ModelSources sources;
+  ModelSizes sizes;
+};
+
+}  // namespace mx

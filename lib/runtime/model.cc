@@ -1,0 +1,68 @@
+#include "runtime/model.h"
+
+#include <bit>
+#include <utility>
+
+#include "backends/cpu/cpu_backend.h"
+#include "base/error.h"
+
+namespace mx {
+
+Model::Model(Blueprint blueprint)
+    : blueprint_(std::move(blueprint)),
+      default_sampling_(SamplingSettings::FromGenerationConfig(
+          Json::ReadIfPresent(blueprint_.folder / "generation_config.json"), spec())),
+      tokenizer_(Tokenizer::IsIn(blueprint_.folder) ? Tokenizer::Open(blueprint_.folder) : nullptr),
+      hardware_(blueprint_.options),
+      directory_(hardware_.OpenDevices(blueprint_.options.weights), blueprint_.sources.experts,
+                 spec().layers),
+      statistics_(spec().moe, std::ssize(directory_.devices())),
+      decoder_(spec(), LoadWeights(), blueprint_.options.max_batch_rows, backend(), directory_),
+      scheduler_(decoder_, statistics_, blueprint_.options.max_batch_rows) {
+  // The callback may not outlive the load, and the directory has the sources that it needs.
+  blueprint_.options.progress = nullptr;
+  blueprint_.sources = {};
+}
+
+Trunk Model::LoadWeights() {
+  const ModelOptions& options = blueprint_.options;
+  const ModelSizes& sizes = blueprint_.sizes;
+
+  // Everything that can be refused is, before the first weight is read.
+  int64_t total_bytes = sizes.stored_bytes;
+  int64_t host_bytes = sizes.weight_bytes + sizes.workspace_bytes;
+  if (!options.devices.empty() || options.expert_map.placements_size() > 0) {
+    const Placement placement = directory_.Resolve(options.expert_map);
+    for (const ExpertSource& expert : blueprint_.sources.experts) {
+      const DeviceSet holders = placement.at(expert.layer, expert.index);
+      total_bytes += (std::popcount(holders) - 1) * expert.matrices.bytes();
+      if ((holders & directory_.DevicesOfKind("cpu")) == 0) {
+        host_bytes -= cpu::FeedForwardBytes(expert.matrices, options.weights);
+      }
+    }
+  }
+  hardware_.budget().Check(host_bytes, Concat("loading ", blueprint_.folder.string()));
+  workspace_ = hardware_.budget().Take(sizes.workspace_bytes, "the workspace");
+
+  int64_t done_bytes = 0;
+  const auto progress = [&](int64_t bytes) {
+    done_bytes += bytes;
+    if (options.progress && !options.progress(done_bytes, total_bytes)) {
+      Fail(Code::kCancelled, "loading was cancelled by the progress callback");
+    }
+  };
+  progress(0);
+  Trunk trunk = LoadTrunk(blueprint_.sources, options.weights, backend(), progress);
+  directory_.SetMap(options.expert_map, progress);
+  return trunk;
+}
+
+const std::shared_ptr<const Tokenizer>& Model::tokenizer() const {
+  if (!tokenizer_) {
+    Fail(Code::kNotFound, blueprint_.folder.string(),
+         " has neither tokenizer.model nor tokenizer.json, so the model takes only token ids");
+  }
+  return tokenizer_;
+}
+
+}  // namespace mx

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <memory>
+#include <string_view>
+
+#include "base/memory.h"
+#include "base/pinned.h"
+#include "model/decoder.h"
+#include "moe/expert_directory.h"
+#include "moe/statistics.h"
+#include "runtime/blueprint.h"
+#include "runtime/hardware.h"
+#include "runtime/sampler.h"
+#include "runtime/scheduler.h"
+#include "text/tokenizer.h"
+
+namespace mx {
+
+// A loaded model, and all that its sessions share. Safe to use from any thread.
+class Model : Pinned {
+ public:
+  explicit Model(Blueprint blueprint);
+
+  const Blueprint& blueprint() const { return blueprint_; }
+  const ModelSpec& spec() const { return blueprint_.spec; }
+  const SamplingSettings& default_sampling() const { return default_sampling_; }
+  int threads() const { return hardware_.threads(); }
+
+  bool has_tokenizer() const { return tokenizer_ != nullptr; }
+  // Fails if the folder had none.
+  const std::shared_ptr<const Tokenizer>& tokenizer() const;
+
+  Backend& backend() { return hardware_.backend(); }
+  ExpertDirectory& experts() { return directory_; }
+  RoutingStatistics& statistics() { return statistics_; }
+  Scheduler& scheduler() { return scheduler_; }
+
+ private:
+  Trunk LoadWeights();
+
+  Blueprint blueprint_;
+  SamplingSettings default_sampling_;
+  std::shared_ptr<const Tokenizer> tokenizer_;
+  Hardware hardware_;
+  MemoryBudget::Lease workspace_;
+  ExpertDirectory directory_;
+  RoutingStatistics statistics_;
+  Decoder decoder_;
+  Scheduler scheduler_;
+};
+
+}  // namespace mx

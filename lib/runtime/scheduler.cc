@@ -1,0 +1,194 @@
+#include "runtime/scheduler.h"
+
+#include <algorithm>
+
+namespace mx {
+namespace {
+
+constexpr Clock::duration kMaxPatience = std::chrono::milliseconds(4);
+
+std::optional<Code> ReasonToStop(const Job& job, Clock::time_point now) {
+  if (job.cancelled) return Code::kCancelled;
+  if (now >= job.deadline) return Code::kTimedOut;
+  return std::nullopt;
+}
+
+}  // namespace
+
+Scheduler::Scheduler(Decoder& decoder, RoutingStatistics& statistics, int64_t max_rows)
+    : decoder_(decoder), statistics_(statistics), max_rows_(max_rows) {
+  round_.reserve(max_rows);
+  job_of_sequence_.reserve(max_rows);
+  batch_.tokens.reserve(max_rows);
+  batch_.sequences.reserve(max_rows);
+  batch_.wanted_rows.reserve(max_rows);
+}
+
+Scheduler::~Scheduler() {
+  {
+    const Lock lock(mutex_);
+    stopping_ = true;
+  }
+  service_needed_.notify_one();
+  if (service_.joinable()) service_.join();
+}
+
+void Scheduler::Enqueue(Job& job, JobListener* listener) {
+  job.failure.reset();
+  job.listener_ = listener;
+  job.finished_ = job.in_round_ = job.interrupted_ = false;
+  if (job.cancelled) job.failure.emplace(Code::kCancelled);
+  pending_.push_back(&job);
+  if (job.failure || job.sequence->pending() == 0) Finish(job);
+  if (pending_.size() >= expected_jobs_) job_arrived_.notify_one();
+}
+
+void Scheduler::Run(Job& job) {
+  Lock lock(mutex_);
+  Enqueue(job, nullptr);
+  while (!job.finished_) {
+    if (!round_running_ && pending_.front() == &job) {
+      RunRound(lock);
+    } else {
+      round_ended_.wait(lock);
+    }
+  }
+}
+
+void Scheduler::Submit(std::span<Job* const> jobs, JobListener& listener) {
+  const Lock lock(mutex_);
+  if (!service_.joinable()) service_ = StartThread([this] { Serve(); });
+  pending_.reserve(pending_.size() + jobs.size());
+  for (Job* job : jobs) Enqueue(*job, &listener);
+  service_needed_.notify_one();
+}
+
+void Scheduler::Serve() {
+  Lock lock(mutex_);
+  while (!stopping_) {
+    if (!round_running_ && !pending_.empty() && pending_.front()->listener_ != nullptr) {
+      RunRound(lock);
+    } else {
+      service_needed_.wait(lock);
+    }
+  }
+}
+
+// Sessions that have just been handed a token are about to ask for the next. Starting without
+// them would split the sessions into groups that take turns, each reading all the weights.
+void Scheduler::AwaitCompany(Lock& lock) {
+  job_arrived_.wait_until(lock, patience_ends_, [&] { return pending_.size() >= expected_jobs_; });
+}
+
+// An interrupted round is run again without newcomers, so that a stream of cancelled steps cannot
+// starve the others.
+void Scheduler::ChooseRound() {
+  round_.clear();
+  const bool retrying = pending_.front()->interrupted_;
+  for (Job* job : pending_) {
+    if (std::ssize(round_) == max_rows_ || job->interrupted_ != retrying) break;
+    job->in_round_ = true;
+    round_.push_back(job);
+  }
+}
+
+void Scheduler::RunRound(Lock& lock) noexcept {
+  round_running_ = true;
+  AwaitCompany(lock);
+  ChooseRound();
+
+  lock.unlock();
+  const Clock::time_point start = Clock::now();
+  const bool completed = Execute();
+  const Clock::time_point end = Clock::now();
+  lock.lock();
+
+  expected_jobs_ = completed ? pending_.size() : 0;
+  patience_ends_ = end + std::min((end - start) / 4, kMaxPatience);
+  for (Job* job : round_) {
+    job->in_round_ = false;
+    job->interrupted_ = !completed;
+    if (job->failure || job->sequence->pending() == 0) Finish(*job);
+  }
+  FinishStoppedJobs();
+  round_running_ = false;
+  round_ended_.notify_all();
+  if (!pending_.empty() && pending_.front()->listener_ != nullptr) service_needed_.notify_one();
+}
+
+// Returns false if the pass was given up because one of its jobs had to stop.
+bool Scheduler::Execute() {
+  const DefaultFloatMode float_mode;
+  batch_.tokens.clear();
+  batch_.sequences.clear();
+  batch_.wanted_rows.clear();
+  job_of_sequence_.clear();
+
+  // Every job gets a row, so that none stalls behind a long prompt. The rest go oldest first.
+  int64_t spare_rows = max_rows_ - std::ssize(round_);
+  for (Job* job : round_) {
+    try {
+      const int64_t rows = std::min(job->sequence->pending(), 1 + spare_rows);
+      job->sequence->Join(batch_, rows, job->first_wanted_position);
+      job_of_sequence_.push_back(job);
+      spare_rows -= rows - 1;
+    } catch (...) {
+      job->failure = Failure::FromCurrentException();
+    }
+  }
+  if (batch_.tokens.empty()) return true;
+
+  const auto keep_going = [&] {
+    const Lock lock(mutex_);
+    return !FinishStoppedJobs();
+  };
+  size_t owner = 0;
+  const auto take_logits = [&](int64_t row, std::span<const float> logits) {
+    while (row >= batch_.sequences[owner].first_row + batch_.sequences[owner].count) ++owner;
+    const SequenceRows& rows = batch_.sequences[owner];
+    Job& job = *job_of_sequence_[owner];
+    try {
+      if (!job.failure) job.TakeLogits(rows.first_position + row - rows.first_row, logits);
+    } catch (...) {
+      job.failure = Failure::FromCurrentException();
+    }
+  };
+  try {
+    if (!decoder_.Forward(batch_, keep_going, take_logits)) return false;
+    statistics_.Add(decoder_.routing());
+    for (size_t i = 0; i < job_of_sequence_.size(); ++i) {
+      Job& job = *job_of_sequence_[i];
+      if (!job.failure) job.sequence->Advance(batch_.sequences[i], decoder_.routing());
+    }
+  } catch (...) {
+    for (Job* job : job_of_sequence_) job->failure = Failure::FromCurrentException();
+  }
+  return true;
+}
+
+// Fails the waiting jobs that are cancelled or late. Returns whether the round has one too.
+bool Scheduler::FinishStoppedJobs() {
+  const Clock::time_point now = Clock::now();
+  bool round_must_stop = false;
+  for (size_t i = pending_.size(); i-- > 0;) {
+    Job& job = *pending_[i];
+    const std::optional<Code> reason = ReasonToStop(job, now);
+    if (!reason) continue;
+    if (job.in_round_) {
+      round_must_stop = true;
+      continue;
+    }
+    job.failure.emplace(*reason);
+    Finish(job);
+    round_ended_.notify_all();
+  }
+  return round_must_stop;
+}
+
+void Scheduler::Finish(Job& job) {
+  pending_.erase(std::ranges::find(pending_, &job));
+  job.finished_ = true;
+  if (job.listener_ != nullptr) job.listener_->OnFinished(job);
+}
+
+}  // namespace mx

@@ -1,0 +1,120 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "runtime/model.h"
+#include "runtime/sampler.h"
+#include "runtime/scheduler.h"
+#include "runtime/sequence.h"
+#include "text/stop_strings.h"
+#include "text/text_stream.h"
+
+namespace mx {
+
+// The values are those of mx_finish.
+enum class Finish : int32_t {
+  kNone = 0,
+  kStopToken = 1,
+  kStopString = 2,
+  kMaxTokens = 3,
+  kContextFull = 4,
+};
+
+struct Token {
+  int32_t id = 0;
+  float logprob = 0;
+  Finish finish = Finish::kNone;
+  // NUL-terminated, and valid until the session's next step.
+  std::string_view text;
+};
+
+struct TextOptions {
+  // Unset: if the session is empty, and the tokenizer starts sequences with one.
+  std::optional<bool> add_bos;
+  bool parse_control = false;
+};
+
+// One sequence, and how its next tokens are chosen. Apart from Cancel and Close, its methods are
+// for whoever holds its Claim.
+class Session final : public Job {
+ public:
+  // Sole use of a session, which it keeps alive. Fails if someone else has that.
+  class Claim {
+   public:
+    explicit Claim(std::shared_ptr<Session> session);
+    Claim(Claim&&) = default;
+    Claim& operator=(Claim&& other) noexcept;
+    ~Claim();
+
+    Session* operator->() const { return session_.get(); }
+    Session* get() const { return session_.get(); }
+
+   private:
+    std::shared_ptr<Session> session_;
+  };
+
+  Session(std::shared_ptr<Model> model, bool traces_routing);
+
+  const Model& model() const { return *model_; }
+  std::span<const int32_t> tokens() const { return sequence_.tokens(); }
+  std::span<const Choice> Trace(int64_t position) const { return sequence_.Trace(position); }
+
+  void SetSampling(SamplingSettings settings);
+  void SetTimeout(std::optional<Clock::duration> timeout) { timeout_ = timeout; }
+
+  void AppendIds(std::span<const int32_t> ids);
+  void AppendText(std::string_view text, TextOptions options);
+  void Rewind(int64_t length);
+
+  void Evaluate();
+  // Appends the ids, and gives the log-probability of each after all that precede it.
+  std::vector<float> Score(std::span<const int32_t> ids);
+  Token Step();
+
+  // The two halves of Step, for running the job elsewhere in between.
+  void BeginStep();
+  Token EndStep();
+
+  // From the last position that was run.
+  std::span<const float> Logits() const;
+  std::vector<Candidate> TopLogprobs(int64_t count) const;
+
+  void Cancel() { cancelled = true; }
+  // The application has let go of the session, so nothing more is to be reported of it.
+  void Close();
+  bool closed() const { return closed_; }
+
+ private:
+  void TakeLogits(int64_t position, std::span<const float> logits) override;
+  void Prepare(int64_t first_wanted, bool reuse_logits);
+  void ThrowIfFailed();
+  void StartAnswer();
+  Finish Emit(int32_t id);
+
+  std::shared_ptr<Model> model_;
+  std::atomic<bool> claimed_ = false;
+  std::atomic<bool> closed_ = false;
+  std::optional<Clock::duration> timeout_;
+
+  Sequence sequence_;
+  std::vector<float> logits_;
+  // How many tokens `logits_` follows; zero if it is not valid.
+  int64_t logits_length_ = 0;
+  std::vector<float> scores_;
+
+  Sampler sampler_;
+  // Tokens of the answer so far, which starts anew after input or a finish.
+  int64_t generated_ = 0;
+  std::optional<TextStream> stream_;
+  StopStrings stop_strings_;
+  std::string text_;
+};
+
+}  // namespace mx

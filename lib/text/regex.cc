@@ -1,0 +1,77 @@
+#include "text/regex.h"
+
+#include <array>
+#include <new>
+
+#include <pcre2.h>
+
+#include "base/error.h"
+#include "text/utf8.h"
+
+namespace mx {
+namespace {
+
+std::string Reason(int status) {
+  std::array<PCRE2_UCHAR, 256> text{};
+  pcre2_get_error_message(status, text.data(), text.size());
+  return reinterpret_cast<const char*>(text.data());
+}
+
+// PCRE2's \s also takes U+180E, which the patterns' authors' engine does not.
+std::string WithUnicodeWhitespace(std::string_view pattern) {
+  std::string result;
+  while (!pattern.empty()) {
+    const std::string_view unit = pattern.substr(0, pattern[0] == '\\' ? 2 : 1);
+    if (unit == R"(\s)") {
+      result += R"(\p{White_Space})";
+    } else {
+      result += unit == R"(\S)" ? R"(\P{White_Space})" : unit;
+    }
+    pattern.remove_prefix(unit.size());
+  }
+  return result;
+}
+
+}  // namespace
+
+Regex::Regex(std::string_view pattern, std::string_view where) {
+  const std::string translated = WithUnicodeWhitespace(pattern);
+  int status = 0;
+  PCRE2_SIZE offset = 0;
+  code_.reset(pcre2_compile(reinterpret_cast<PCRE2_SPTR>(translated.data()), translated.size(),
+                            PCRE2_UTF | PCRE2_UCP | PCRE2_MULTILINE | PCRE2_NEVER_BACKSLASH_C,
+                            &status, &offset, nullptr),
+              pcre2_code_free);
+  if (!code_) Fail(Code::kBadFile, where, " is not a valid pattern: ", Reason(status));
+  pcre2_jit_compile(code_.get(), PCRE2_JIT_COMPLETE);  // where forbidden, PCRE2 interprets
+}
+
+Regex Regex::Literal(std::string_view text, std::string_view where) {
+  constexpr std::string_view kSpecial = R"(\^$.|?*+()[]{})";
+  std::string pattern;
+  for (const char c : text) {
+    if (kSpecial.find(c) != std::string_view::npos) pattern += '\\';
+    pattern += c;
+  }
+  return {pattern, where};
+}
+
+void Regex::Split(std::string_view text, FunctionRef<void(std::string_view, bool)> visit) const {
+  const std::unique_ptr<pcre2_match_data, void (*)(pcre2_match_data*)> match(
+      pcre2_match_data_create(1, nullptr), pcre2_match_data_free);
+  if (!match) throw std::bad_alloc();
+  size_t done = 0;
+  while (done < text.size()) {
+    const int status =
+        pcre2_match(code_.get(), reinterpret_cast<PCRE2_SPTR>(text.data()), text.size(), done,
+                    PCRE2_NO_UTF_CHECK | PCRE2_NOTEMPTY, match.get(), nullptr);
+    if (status == PCRE2_ERROR_NOMATCH) return visit(text.substr(done), false);
+    if (status < 0) Fail(Code::kInvalidArgument, "cannot split the text: ", Reason(status));
+    const PCRE2_SIZE* bounds = pcre2_get_ovector_pointer(match.get());
+    if (bounds[0] > done) visit(text.substr(done, bounds[0] - done), false);
+    visit(text.substr(bounds[0], bounds[1] - bounds[0]), true);
+    done = bounds[1];
+  }
+}
+
+}  // namespace mx

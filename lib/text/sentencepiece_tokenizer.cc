@@ -1,0 +1,127 @@
+#include "text/sentencepiece_tokenizer.h"
+
+#include <charconv>
+#include <mutex>
+
+#include <sentencepiece_model.pb.h>
+#include <sentencepiece_processor.h>
+
+#include "base/error.h"
+#include "proto/quiet.h"
+#include "text/added_tokens.h"
+#include "text/utf8.h"
+
+namespace mx {
+namespace {
+
+using sentencepiece::SentencePieceProcessor;
+
+constexpr int64_t kMaxModelBytes = 64 << 20;
+
+// Fine-tunes list their own tokens in one of three places, by transformers version.
+std::vector<AddedToken> ReadAddedTokens(const Path& folder) {
+  std::vector<AddedToken> tokens;
+  const Json by_id = Json::ReadIfPresent(folder / "tokenizer_config.json")["added_tokens_decoder"];
+  by_id.ForEachMember([&](const std::string& key, const Json& entry) {
+    int32_t id = -1;
+    std::from_chars(key.data(), key.data() + key.size(), id);
+    if (id < 0 || id > kMaxTokenId) entry.Reject("filed under a token id");
+    tokens.push_back(AddedToken::FromJson(entry, id));
+  });
+  if (by_id) return tokens;
+
+  const Json listed = Json::ReadIfPresent(folder / "tokenizer.json")["added_tokens"];
+  listed.ForEachItem([&](const Json& entry) {
+    tokens.push_back(AddedToken::FromJson(entry, ParseTokenId(entry["id"])));
+  });
+  if (listed) return tokens;
+
+  Json::ReadIfPresent(folder / "added_tokens.json")
+      .ForEachMember([&](const std::string& content, const Json& id) {
+        tokens.push_back({.content = content, .id = ParseTokenId(id)});
+      });
+  return tokens;
+}
+
+class SentencePieceTokenizer : public Tokenizer {
+ public:
+  SentencePieceTokenizer(const Path& file, const std::optional<Path>& folder) {
+    SilenceProtobuf();
+    const auto status = processor_.LoadFromSerializedProto(ReadFile(file, kMaxModelBytes));
+    if (!status.ok()) {
+      Fail(Code::kBadFile, file.string(), " is cut short or is not a SentencePiece model");
+    }
+    // A file cut between two pieces still parses, but has lost the settings that follow them.
+    if (!processor_.model_proto().has_normalizer_spec()) {
+      Fail(Code::kBadFile, file.string(), " is cut short: it has no normaliser settings");
+    }
+    const int own_size = processor_.GetPieceSize();
+    for (int id = 0; id < own_size; ++id) AddOwnPiece(id);
+    for (const AddedToken& token : folder ? ReadAddedTokens(*folder) : std::vector<AddedToken>()) {
+      if (token.id >= own_size) AddToken(token);
+    }
+    if (processor_.bos_id() >= 0) bos_ = processor_.bos_id();
+    adds_bos_ = bos_.has_value();
+    prefixes_space_ = processor_.model_proto().normalizer_spec().add_dummy_prefix();
+  }
+
+ private:
+  void AddToken(const AddedToken& token) {
+    added_.Add(token);
+    SetPiece(token.id, {token.content, token.control});
+  }
+
+  void AddOwnPiece(int id) {
+    const std::string& text = processor_.IdToPiece(id);
+    if (processor_.IsControl(id) || processor_.IsUnknown(id)) AddToken({.content = text, .id = id});
+    if (processor_.IsUnknown(id)) {
+      SetPiece(id, {processor_.model_proto().trainer_spec().unk_surface()});
+    } else if (processor_.IsByte(id)) {
+      SetPiece(id, {std::string(1, ParseBytePiece(text).value_or('?'))});
+    } else if (!processor_.IsControl(id)) {
+      SetPiece(id, {ReplaceAll(text, kSpaceMark, " ")});
+    }
+  }
+
+  void EncodeValid(std::string_view text, EncodeOptions options,
+                   std::vector<int32_t>& ids) const override {
+    added_.Split(text, options.parse_control, ids, [&](std::string_view stretch, bool at_start) {
+      const SentencePieceProcessor& processor =
+          at_start && options.continues ? Unprefixed() : processor_;
+      std::vector<int> stretch_ids;
+      Check(processor.Encode({stretch.data(), stretch.size()}, &stretch_ids));
+      ids.insert(ids.end(), stretch_ids.begin(), stretch_ids.end());
+    });
+  }
+
+  // The prefix is a setting of the model, so encoding without it takes a second processor.
+  const SentencePieceProcessor& Unprefixed() const {
+    const std::lock_guard lock(mutex_);
+    if (!unprefixed_) {
+      auto model = std::make_unique<sentencepiece::ModelProto>(processor_.model_proto());
+      model->mutable_normalizer_spec()->set_add_dummy_prefix(false);
+      model->clear_self_test_data();
+      auto processor = std::make_unique<SentencePieceProcessor>();
+      Check(processor->Load(std::move(model)));
+      unprefixed_ = std::move(processor);
+    }
+    return *unprefixed_;
+  }
+
+  static void Check(const sentencepiece::util::Status& status) {
+    if (!status.ok()) Fail(Code::kInternal, "sentencepiece failed: ", status.message());
+  }
+
+  SentencePieceProcessor processor_;
+  AddedTokens added_;
+  mutable std::mutex mutex_;
+  mutable std::unique_ptr<SentencePieceProcessor> unprefixed_;
+};
+
+}  // namespace
+
+std::shared_ptr<Tokenizer> OpenSentencePiece(const Path& file, const std::optional<Path>& folder) {
+  return std::make_shared<SentencePieceTokenizer>(file, folder);
+}
+
+}  // namespace mx

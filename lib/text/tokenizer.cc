@@ -1,0 +1,88 @@
+#include "text/tokenizer.h"
+
+#include <algorithm>
+#include <charconv>
+
+#include "base/error.h"
+#include "text/json_tokenizer.h"
+#include "text/sentencepiece_tokenizer.h"
+#include "text/utf8.h"
+
+namespace mx {
+namespace {
+
+constexpr int64_t kMaxTextBytes = 256 << 20;
+constexpr std::string_view kSentencePieceFile = "tokenizer.model";
+constexpr std::string_view kJsonFile = "tokenizer.json";
+
+// Mistral trained with SentencePiece, and its tokenizer.json files differ on runs of spaces.
+Path ChooseFile(const Path& folder) {
+  if (!Tokenizer::IsIn(folder)) {
+    Fail(Code::kNotFound, folder.string(), " has neither ", kSentencePieceFile, " nor ", kJsonFile);
+  }
+  const std::string family = Json::ReadIfPresent(folder / "config.json")["model_type"].StringOr("");
+  const bool is_mistral = family == "mixtral" || family == "mistral";
+  const bool use_sentencepiece =
+      Exists(folder / kSentencePieceFile) && (is_mistral || !Exists(folder / kJsonFile));
+  return folder / (use_sentencepiece ? kSentencePieceFile : kJsonFile);
+}
+
+}  // namespace
+
+bool Tokenizer::IsIn(const Path& folder) {
+  return Exists(folder / kSentencePieceFile) || Exists(folder / kJsonFile);
+}
+
+std::shared_ptr<const Tokenizer> Tokenizer::Open(const Path& path) {
+  const std::optional<Path> folder = IsFolder(path) ? std::optional(path) : std::nullopt;
+  const Path file = folder ? ChooseFile(*folder) : path;
+  std::shared_ptr<Tokenizer> tokenizer =
+      file.extension() == ".json" ? OpenJsonTokenizer(file) : OpenSentencePiece(file, folder);
+  if (folder) tokenizer->ApplyBosSettings(Json::ReadIfPresent(*folder / "tokenizer_config.json"));
+  return tokenizer;
+}
+
+void Tokenizer::ApplyBosSettings(const Json& tokenizer_config) {
+  adds_bos_ = tokenizer_config["add_bos_token"].BoolOr(adds_bos_);
+  const Json token = tokenizer_config["bos_token"];
+  if (!token || (adds_bos_ && bos_)) return;
+  const std::string& name = (token.IsString() ? token : token["content"]).String();
+  const auto found = std::ranges::find_if(
+      pieces_, [&](const Piece& piece) { return piece.control && piece.bytes == name; });
+  if (found != pieces_.end()) bos_ = static_cast<int32_t>(found - pieces_.begin());
+  if (!bos_ && adds_bos_) token.Reject("a control token of the vocabulary");
+}
+
+std::vector<int32_t> Tokenizer::Encode(std::string_view text, EncodeOptions options) const {
+  if (std::ssize(text) > kMaxTextBytes) {
+    Fail(Code::kInvalidArgument, "the text has ", text.size(), " bytes; the limit is ",
+         kMaxTextBytes);
+  }
+  CheckUtf8(text, "the text");
+  std::vector<int32_t> ids;
+  EncodeValid(text, options, ids);
+  if (!options.add_bos) return ids;
+  if (!bos_) Fail(Code::kInvalidArgument, "the tokenizer has no BOS token");
+  // A formatted prompt often spells its own BOS, and two would harm the answer.
+  if (ids.empty() || ids[0] != *bos_) ids.insert(ids.begin(), *bos_);
+  return ids;
+}
+
+const Piece& Tokenizer::piece(int32_t id) const {
+  static const Piece padding;
+  return id >= 0 && id < size() ? pieces_[id] : padding;
+}
+
+void Tokenizer::SetPiece(int32_t id, Piece piece) {
+  if (id >= size()) pieces_.resize(id + 1);
+  pieces_[id] = std::move(piece);
+}
+
+std::optional<char> ParseBytePiece(std::string_view piece) {
+  if (piece.size() != 6 || !piece.starts_with("<0x") || !piece.ends_with('>')) return std::nullopt;
+  uint8_t byte = 0;
+  if (std::from_chars(&piece[3], &piece[5], byte, 16).ptr != &piece[5]) return std::nullopt;
+  return static_cast<char>(byte);
+}
+
+}  // namespace mx
