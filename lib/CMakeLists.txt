@@ -10,9 +10,11 @@ file(MAKE_DIRECTORY ${generated})
 add_custom_command(OUTPUT ${generated}/experts.pb.cc ${generated}/experts.pb.h
   COMMAND ${MX_PROTOC} --cpp_out=${generated} experts.proto
   WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}/proto DEPENDS proto/experts.proto)
+add_custom_target(mx_messages DEPENDS ${generated}/experts.pb.h)
 mx_add_layer(proto
   SOURCES quiet.cc stored.cc ${generated}/experts.pb.cc
   USES base LINKS deps::protobuf)
+add_dependencies(mx_proto mx_messages)
 target_include_directories(mx_proto SYSTEM PUBLIC ${generated})
 
 mx_add_layer(text
@@ -37,7 +39,7 @@ mx_add_layer(moe
   USES backends proto)
 
 mx_add_layer(model
-  SOURCES decoder.cc families.cc sources.cc spec.cc trunk.cc
+  SOURCES decoder.cc families.cc precision.cc sources.cc spec.cc trunk.cc
   USES moe text)
 
 mx_add_layer(runtime

@@ -96,8 +96,8 @@ MX_API mx_error* mx_parse_size(const char* text, int64_t* bytes);
 
 typedef enum mx_weights {
   MX_WEIGHTS_STORED = 0, /* as in the checkpoint */
-  MX_WEIGHTS_Q8 = 1,     /* rounded while loading to 8.5 bits; routers and norms stay as stored */
-  MX_WEIGHTS_Q4 = 2      /* likewise, to 4.5 bits */
+  MX_WEIGHTS_Q8 = 1,     /* rounded while loading to 8.3 bits; routers and norms stay as stored */
+  MX_WEIGHTS_Q4 = 2      /* likewise, to at most 4.5 bits on average */
 } mx_weights;
 
 typedef enum mx_kv { MX_KV_F16 = 0, MX_KV_F32 = 1 } mx_kv;

@@ -141,19 +141,24 @@ ModelSources Bind(const ModelSpec& spec, Binder binder) {
 
 }  // namespace
 
-void ModelSources::ForEachTrunkWeight(FunctionRef<void(const MatrixSource&, bool)> visit) const {
-  visit(embedding, true);
-  visit(final_norm, false);
-  if (head) visit(*head, true);
+void ModelSources::ForEachWeight(FunctionRef<void(const MatrixSource&, WeightFormat)> visit) const {
+  const auto visit_block = [&](const FeedForwardSource& block) {
+    for (const MatrixSource* matrix : {&block.gate, &block.up, &block.down}) visit(*matrix, format);
+  };
+  visit(embedding, embedding_format);
+  visit(final_norm, WeightFormat::kStored);
+  if (head) visit(*head, format);
   for (const LayerSources& layer : layers) {
     for (const MatrixSource* exact : {&layer.attention_norm, &layer.ffn_norm, &layer.router}) {
-      visit(*exact, false);
+      visit(*exact, WeightFormat::kStored);
     }
-    for (const MatrixSource* matrix : {&layer.query, &layer.key, &layer.value, &layer.output,
-                                       &layer.dense.gate, &layer.dense.up, &layer.dense.down}) {
-      visit(*matrix, true);
-    }
+    visit(layer.query, format);
+    visit(layer.key, layer.key_format);
+    visit(layer.value, layer.value_format);
+    visit(layer.output, format);
+    visit_block(layer.dense);
   }
+  for (const ExpertSource& expert : experts) visit_block(expert.matrices);
 }
 
 ModelSources BindSources(const ModelSpec& spec, const Checkpoint& checkpoint) {

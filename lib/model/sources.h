@@ -20,9 +20,11 @@ struct LayerSources {
   MatrixSource ffn_norm;
   MatrixSource router;      // sparse layers
   FeedForwardSource dense;  // the others
+  WeightFormat key_format = WeightFormat::kStored;
+  WeightFormat value_format = WeightFormat::kStored;
 };
 
-// Where each of a model's weights lies in its checkpoint.
+// Where each of a model's weights lies in its checkpoint, and what it is loaded as.
 struct ModelSources {
   MatrixSource embedding;
   MatrixSource final_norm;
@@ -30,8 +32,11 @@ struct ModelSources {
   std::vector<LayerSources> layers;
   std::vector<ExpertSource> experts;
 
-  // Visits all but the experts. Norms and routers are never `quantizable`.
-  void ForEachTrunkWeight(FunctionRef<void(const MatrixSource&, bool quantizable)> visit) const;
+  // For every matrix that has no format of its own. Norms and routers always stay as stored.
+  WeightFormat format = WeightFormat::kStored;
+  WeightFormat embedding_format = WeightFormat::kStored;
+
+  void ForEachWeight(FunctionRef<void(const MatrixSource&, WeightFormat)> visit) const;
 };
 
 // Finds every tensor that the spec calls for, checks its shape, and refuses any left over.

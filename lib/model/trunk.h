@@ -28,7 +28,6 @@ struct Trunk {
   std::shared_ptr<Weights> head;
 };
 
-Trunk LoadTrunk(const ModelSources& sources, WeightFormat format, Backend& backend,
-                LoadProgress progress);
+Trunk LoadTrunk(const ModelSources& sources, Backend& backend, LoadProgress progress);
 
 }  // namespace mx

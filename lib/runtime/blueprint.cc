@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/system.h"
 #include "model/decoder.h"
+#include "model/precision.h"
 
 namespace mx {
 namespace {
@@ -30,24 +31,23 @@ void FillDefaults(ModelOptions& options, const ModelSpec& spec) {
   if (options.context_length == 0) options.context_length = spec.context_length;
 }
 
+constexpr auto kLoadedBytes = [](const MatrixSource& source, WeightFormat format) {
+  const bool is_vector = source.rows == 1;
+  return is_vector ? source.size() * int64_t{sizeof(float)} : cpu::MatrixBytes(source, format);
+};
+
 ModelSizes Measure(const ModelSpec& spec, const ModelSources& sources,
                    const ModelOptions& options) {
   ModelSizes sizes;
-  const auto add = [&](const MatrixSource& source, bool quantizable) {
+  sources.ForEachWeight([&](const MatrixSource& source, WeightFormat format) {
     sizes.total_parameters += source.size();
     sizes.stored_bytes += source.bytes();
-    sizes.weight_bytes +=
-        source.rows == 1
-            ? source.size() * int64_t{sizeof(float)}
-            : cpu::MatrixBytes(source, quantizable ? options.weights : WeightFormat::kStored);
-  };
-  sources.ForEachTrunkWeight(add);
+    sizes.weight_bytes += kLoadedBytes(source, format);
+  });
   sizes.active_parameters = sizes.total_parameters;
   for (const ExpertSource& expert : sources.experts) {
-    const auto& [gate, up, down] = expert.matrices;
-    for (const MatrixSource* matrix : {&gate, &up, &down}) add(*matrix, true);
-    if (expert.index < spec.moe.experts_per_token)
-      sizes.active_parameters += expert.matrices.size();
+    if (expert.index >= spec.moe.experts_per_token)
+      sizes.active_parameters -= expert.matrices.size();
   }
   sizes.workspace_bytes = Decoder::WorkspaceBytes(spec, options.max_batch_rows);
   sizes.kv_bytes_per_token = cpu::KvPageBytes(spec.attention, options.kv) / kPagePositions;
@@ -64,6 +64,7 @@ Blueprint Blueprint::Read(std::string_view path, ModelOptions options, bool conf
   ModelSources sources = config_is_enough && !checkpoint.HasTensors()
                              ? AssumeSources(spec, checkpoint.config())
                              : BindSources(spec, checkpoint);
+  ChooseFormats(options.weights, kLoadedBytes, sources);
   const ModelSizes sizes = Measure(spec, sources, options);
   return {checkpoint.folder(), std::move(options), std::move(spec), std::move(sources), sizes};
 }

@@ -52,7 +52,7 @@ Trunk Model::LoadWeights() {
     }
   };
   progress(0);
-  Trunk trunk = LoadTrunk(blueprint_.sources, options.weights, backend(), progress);
+  Trunk trunk = LoadTrunk(blueprint_.sources, backend(), progress);
   directory_.SetMap(options.expert_map, progress);
   return trunk;
 }

@@ -14,7 +14,7 @@
 
 namespace mx::cpu {
 
-// Columns are padded with zeros to whole blocks. A quantised block has one F16 scale per row.
+// Columns are padded with zeros to whole blocks.
 constexpr int64_t kBlock = 32;
 
 enum class Layout : uint8_t { kF32, kF16, kBF16, kQ8, kQ4 };
@@ -31,13 +31,14 @@ constexpr bool IsQuantized(Layout layout) { return layout == Layout::kQ8 || layo
 
 // For one row.
 constexpr int64_t BlockBytes(Layout layout) {
-  constexpr std::array<int64_t, 5> kBytes = {128, 64, 64, 32 + 2, 16 + 2};
+  constexpr std::array<int64_t, 5> kBytes = {128, 64, 64, 32 + 1, 16 + 1};
   return kBytes[static_cast<size_t>(layout)];
 }
 
-// Quantised blocks come in pairs, with both scales in the middle, which keeps vectors aligned.
+// See Quantized for what a quantised row holds besides its blocks.
 constexpr int64_t RowBytes(Layout layout, int64_t columns) {
-  return RoundUp(CeilDiv(columns, kBlock), IsQuantized(layout) ? 2 : 1) * BlockBytes(layout);
+  const int64_t bytes = CeilDiv(columns, kBlock) * BlockBytes(layout);
+  return IsQuantized(layout) ? 4 + RoundUp(bytes, 4) : bytes;
 }
 
 // Floats in a vector of the instruction set in use.
@@ -58,7 +59,7 @@ struct PackedMatrix {
   int64_t bytes() const { return RoundUp(RoundUp(rows, PanelRows()) * row_bytes(), 64); }
 };
 
-// A block of activations, rounded for use with quantised weights.
+// A block of activations, mixed and rounded for use with quantised weights.
 struct ActivationBlock {
   std::array<int8_t, kBlock> values;
   float scale;

@@ -15,9 +15,8 @@ namespace mx::cpu::HWY_NAMESPACE {
 namespace {
 
 constexpr int64_t kCacheLine = 64;
-constexpr int64_t kPrefetchDistance = 1024;
-// One sequential stream does not fill the memory bus, so a lone input reads this many at once.
-constexpr int kStreams = 4;
+// In bytes, for all of a tile's panels together.
+constexpr int64_t kPrefetchDistance = 4096;
 
 // A tile's sums stay in registers: panels x inputs of them, and as many again if quantised.
 template <class Format>
@@ -27,6 +26,9 @@ struct TileShape {
   static constexpr int kInputs = kLanes < 8                                   ? 2
                                  : !kManyRegisters && QuantizedFormat<Format> ? 4
                                                                               : 6;
+  // The panels that a lone input reads at once. Zen 3 needs four streams to fill its memory bus,
+  // while Zen 5 is fastest with one; floats take two, to hide the latency of their one sum each.
+  static constexpr int kStreams = !kManyRegisters ? 4 : (QuantizedFormat<Format> ? 1 : 2);
   // This many columns of the tile's panels stay in cache while all inputs pass over them.
   static constexpr int64_t kColumns = QuantizedFormat<Format> ? 4096 : 1024;
 };
@@ -80,7 +82,7 @@ HWY_INLINE void AddBlock(const Tile& tile, int64_t column, Floats (&sums)[kPanel
 
   MX_UNROLL
   for (int p = 0; p < kPanels; ++p) {
-    const Floats scales = F16::Load(tile.weights + Format::ScalesAt(block) + p * tile.weights_gap);
+    const Floats scales = Format::LoadScales(tile.weights + p * tile.weights_gap, block);
     MX_UNROLL
     for (int i = 0; i < kInputs; ++i) {
       const Floats dot = hn::ConvertTo(kFloats, Dot::Finish(dots[p][i], inputs[i]->offset));
@@ -164,7 +166,7 @@ void Sweep(const Product& product, int64_t first_panel, int64_t length) {
       const int64_t blocks = CeilDiv(tile.last_column - tile.first_column, kBlock);
       // One pass runs just behind its prefetches. Several share out fetching the next span.
       tile.prefetch_offset = tile.first_column / kBlock * block_bytes +
-                             (passes == 1 ? kPrefetchDistance : blocks * block_bytes);
+                             (passes == 1 ? kPrefetchDistance / kPanels : blocks * block_bytes);
       for (int64_t pass = 0, done = 0; pass < passes; ++pass) {
         const int64_t count = inputs / passes + (pass < inputs % passes ? 1 : 0);
         tile.inputs = &product.inputs[done];
@@ -182,10 +184,10 @@ struct MultiplyAs {
   static void Run(const Product& product) {
     using Shape = TileShape<Format>;
     const bool alone = product.inputs.size() == 1;
-    const int64_t runs = alone ? kStreams : Shape::kPanels;
+    const int64_t runs = alone ? Shape::kStreams : Shape::kPanels;
     const int64_t length = product.panels / runs;
     if (alone) {
-      Sweep<Format, kStreams, 1>(product, 0, length);
+      Sweep<Format, Shape::kStreams, 1>(product, 0, length);
     } else {
       Sweep<Format, Shape::kPanels, Shape::kInputs>(product, 0, length);
     }

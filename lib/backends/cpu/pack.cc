@@ -1,7 +1,8 @@
 #include "backends/cpu/pack.h"
 
 #include <algorithm>
-#include <array>
+#include <span>
+#include <vector>
 
 #include "base/memory.h"
 
@@ -27,18 +28,43 @@ struct Panel {
 // One block of a panel: a vector for each column, with a row in each lane.
 using Block = Floats[kBlock];
 
+// Interleaving row i with row i + 4, three times over, transposes eight rows of eight.
+template <class Bits>
+HWY_INLINE void Transpose8x8(const Bits* in, int64_t in_stride, Bits* out) {
+  const hn::CappedTag<Bits, 8> eight;
+  hn::Vec<decltype(eight)> rows[2][8];
+  MX_UNROLL
+  for (int i = 0; i < 8; ++i) rows[0][i] = hn::LoadU(eight, in + i * in_stride);
+  MX_UNROLL
+  for (int n = 0; n < 12; ++n) {
+    const auto& from = rows[n / 4 % 2];
+    auto& to = rows[1 - n / 4 % 2];
+    const int64_t i = n % 4;
+    to[2 * i] = InterleaveLower(eight, from[i], from[i + 4]);
+    to[2 * i + 1] = InterleaveUpper(eight, from[i], from[i + 4]);
+  }
+  MX_UNROLL
+  for (int i = 0; i < 8; ++i) hn::StoreU(rows[1][i], eight, out + i * kLanes);
+}
+
 template <class Bits>
 void InterleaveBlock(const Panel& panel, int64_t first_column, Bits* HWY_RESTRICT out) {
   const Bits* HWY_RESTRICT in = reinterpret_cast<const Bits*>(panel.stored) + first_column;
   const int64_t columns = std::min(kBlock, panel.columns - first_column);
-  if (columns < kBlock || panel.rows < kLanes) std::fill_n(out, kBlock * kLanes, 0);
+  if constexpr (sizeof(Bits) == 2 && kLanes >= 8) {
+    if (columns == kBlock && panel.rows == kLanes) {
+      for (int64_t row = 0; row < kLanes; row += 8) {
+        for (int64_t c = 0; c < kBlock; c += 8) {
+          Transpose8x8(in + row * panel.columns + c, panel.columns, out + c * kLanes + row);
+        }
+      }
+      return;
+    }
+  }
+  std::fill_n(out, kBlock * kLanes, 0);
   for (int64_t row = 0; row < panel.rows; ++row) {
     for (int64_t c = 0; c < columns; ++c) out[c * kLanes + row] = in[row * panel.columns + c];
   }
-}
-
-HWY_INLINE Floats Reciprocal(Floats values) {
-  return hn::IfThenZeroElse(values == Splat(0), Splat(1) / values);
 }
 
 template <int kBits>
@@ -48,48 +74,57 @@ HWY_INLINE Floats NearestLevel(Floats scaled) {
   return hn::Round(hn::Min(hn::Max(scaled, Splat(kLowest)), Splat(kHighest)));
 }
 
-// Plain 4-bit rounding puts the largest weight on level -8. Trying nearby levels for it, each with
-// its least-squares scale, lowers the error at no cost in size.
-Floats SearchScale4(const Block& block, Floats extreme) {
-  Floats best_scale = extreme * Splat(-0.125F);
-  Floats best_fit = Splat(0);
-  const Floats inverse = Reciprocal(extreme);
-  for (const float level : {-8.0F, -7.0F, -7.5F, -8.5F, -9.0F}) {
-    const Floats stretch = inverse * Splat(level);
-    Floats agreement = Splat(0);
-    Floats energy = Splat(0);
-    for (const Floats weight : block) {
-      const Floats rounded = NearestLevel<4>(weight * stretch);
-      agreement = hn::MulAdd(weight, rounded, agreement);
-      energy = hn::MulAdd(rounded, rounded, energy);
-    }
-    const Floats scale = agreement * Reciprocal(energy);
-    const auto better = scale * agreement > best_fit;
-    best_fit = hn::IfThenElse(better, scale * agreement, best_fit);
-    best_scale = hn::IfThenElse(better, scale, best_scale);
-  }
-  return best_scale;
+// The bits of the scale that puts a weight of this magnitude on `level`.
+HWY_INLINE Ints ScaleBits(Ints magnitude, float level) {
+  return MagnitudeBits(hn::BitCast(kFloats, magnitude) * Splat(1 / level));
 }
 
+// Returns the scale's byte at the top of each lane. Plain rounding would put the largest weight on
+// the lowest level; trying the codes around that one finds a scale with less error.
 template <int kBits>
-Floats ChooseScale(const Block& block) {
+Ints ChooseScale(const Block& block, Ints base) {
+  constexpr int kFirstTry = kBits == 4 ? -2 : 0;
+  constexpr int kLastTry = kBits == 4 ? 3 : 1;
   Ints largest = hn::Zero(kInts);
   Floats highest = Splat(0);
   for (const Floats weight : block) {
     largest = hn::Max(largest, MagnitudeBits(weight));
     highest = hn::Max(highest, weight);
   }
-  const Floats magnitude = hn::BitCast(kFloats, largest);
-  if constexpr (kBits == 8) return magnitude / Splat(127);
-  return SearchScale4(block, hn::IfThenElse(highest == magnitude, magnitude, hn::Neg(magnitude)));
+  const Ints sign =
+      hn::IfThenElseZero(MagnitudeBits(highest) == largest, hn::Set(kInts, INT32_MIN));
+  const Ints plain = hn::ShiftRight<kCodeShift>(ScaleBits(largest, kBits == 4 ? 8 : 127) - base);
+
+  // If a weight is not finite no error is less than this, and the top code passes that on.
+  Floats least_error = Splat(kInfinity);
+  Ints best = hn::Set(kInts, kTopCode << 24);
+  for (int offset = kFirstTry; offset <= kLastTry; ++offset) {
+    const Ints code =
+        hn::Clamp(plain + hn::Set(kInts, offset), hn::Zero(kInts), hn::Set(kInts, kTopCode));
+    const Ints byte = sign | hn::ShiftLeft<24>(code);
+    const Floats scale = DecodeScale(byte, base);
+    const Floats inverse = Splat(1) / scale;
+    Floats error = Splat(0);
+    for (const Floats weight : block) {
+      const Floats miss = hn::NegMulAdd(NearestLevel<kBits>(weight * inverse), scale, weight);
+      error = hn::MulAdd(miss, miss, error);
+    }
+    const auto better = error < least_error;
+    least_error = hn::IfThenElse(better, error, least_error);
+    best = hn::IfThenElse(hn::RebindMask(kInts, better), byte, best);
+  }
+  return best;
 }
 
 template <class Format>
-void QuantizeBlock(const Block& block, int64_t index, std::byte* panel) {
+void QuantizeBlock(const Block& block, int64_t index, Ints base, std::byte* panel) {
   constexpr int kBits = Format::kBits;
-  std::byte* scales = panel + Format::ScalesAt(index);
-  F16::Store(ChooseScale<kBits>(block), scales);
-  const Floats inverse = Reciprocal(F16::Load(scales));
+  const Ints byte = ChooseScale<kBits>(block, base);
+  auto* scales = reinterpret_cast<int32_t*>(panel + Format::ScalesAt(index));
+  const Ints in_place = hn::ShiftLeftSame(hn::ShiftRight<24>(byte) & hn::Set(kInts, 0xFF),
+                                          8 * static_cast<int>(index & 3));
+  hn::StoreU(hn::LoadU(kInts, scales) | in_place, kInts, scales);
+  const Floats inverse = Splat(1) / DecodeScale(byte, base);
 
   constexpr int kPerWord = 32 / kBits;
   auto* words = reinterpret_cast<int32_t*>(panel + Format::ValuesAt(index));
@@ -106,59 +141,87 @@ void QuantizeBlock(const Block& block, int64_t index, std::byte* panel) {
   }
 }
 
-template <class Stored>
-void PackPanelFrom(const Panel& panel) {
-  using Bits = typename Stored::Bits;
-  for (int64_t column = 0; column < panel.columns; column += kBlock) {
-    if (!IsQuantized(panel.layout)) {
-      InterleaveBlock(panel, column, reinterpret_cast<Bits*>(panel.out) + column * kLanes);
-      continue;
-    }
-    HWY_ALIGN Bits interleaved[kBlock * kLanes];
-    InterleaveBlock(panel, column, interleaved);
-    Block block;
-    for (int64_t c = 0; c < kBlock; ++c) block[c] = Stored::Load(interleaved + c * kLanes);
-    if (panel.layout == Layout::kQ8) {
-      QuantizeBlock<Quantized<8>>(block, column / kBlock, panel.out);
-    } else {
-      QuantizeBlock<Quantized<4>>(block, column / kBlock, panel.out);
-    }
+template <class Format>
+void QuantizePanel(std::span<const Block> blocks, Ints largest, std::byte* panel) {
+  // The top code has room for the row's largest weight. The floor keeps every reciprocal finite.
+  const Ints top = ScaleBits(largest, Format::kBits == 4 ? 7 : 127);
+  const Ints base =
+      hn::Max(top - hn::Set(kInts, kTopCode << kCodeShift), MagnitudeBits(Splat(1e-30F)));
+  hn::StoreU(base, kInts, reinterpret_cast<int32_t*>(panel));
+  for (int64_t index = 0; index < std::ssize(blocks); ++index) {
+    QuantizeBlock<Format>(blocks[index], index, base, panel);
   }
+}
+
+template <class Stored>
+void PackPanelFrom(const Panel& panel, Buffer& scratch) {
+  using Bits = typename Stored::Bits;
+  const int64_t count = CeilDiv(panel.columns, kBlock);
+  if (!IsQuantized(panel.layout)) {
+    for (int64_t column = 0; column < panel.columns; column += kBlock) {
+      InterleaveBlock(panel, column, reinterpret_cast<Bits*>(panel.out) + column * kLanes);
+    }
+    return;
+  }
+
+  const std::span<Block> blocks(scratch.Reserve<Block>(count), count);
+  Ints largest = hn::Zero(kInts);
+  for (int64_t index = 0; index < count; ++index) {
+    HWY_ALIGN Bits interleaved[kBlock * kLanes];
+    InterleaveBlock(panel, index * kBlock, interleaved);
+    Block& block = blocks[index];
+    for (int64_t c = 0; c < kBlock; ++c) {
+      block[c] = Stored::Load(interleaved + c * kLanes) * Splat(1.0F / kBlock);
+    }
+    MixVectors(block);
+    for (const Floats weight : block) largest = hn::Max(largest, MagnitudeBits(weight));
+  }
+  if (panel.layout == Layout::kQ8) QuantizePanel<Quantized<8>>(blocks, largest, panel.out);
+  if (panel.layout == Layout::kQ4) QuantizePanel<Quantized<4>>(blocks, largest, panel.out);
 }
 
 template <class Format>
 struct UnpackAs {
-  static Floats Column(const std::byte* panel, int64_t column) {
+  static void UnpackBlock(const std::byte* panel, int64_t index, Block& block) {
     if constexpr (QuantizedFormat<Format>) {
-      const int64_t block = column / kBlock;
-      const int within = static_cast<int>(column % kBlock);
-      const Ints step = Format::LoadStep(panel + Format::ValuesAt(block), within / 4);
-      const Ints level = SignedByte(step, within % 4) - hn::Set(kInts, Format::kZero);
-      return hn::ConvertTo(kFloats, level) * F16::Load(panel + Format::ScalesAt(block));
+      const Floats scales = Format::LoadScales(panel, index);
+      for (int c = 0; c < kBlock; ++c) {
+        const Ints step = Format::LoadStep(panel + Format::ValuesAt(index), c / 4);
+        const Ints level = SignedByte(step, c % 4) - hn::Set(kInts, Format::kZero);
+        block[c] = hn::ConvertTo(kFloats, level) * scales;
+      }
+      MixVectors(block);  // its own inverse, but for the 32 that packing divided by
     } else {
-      return Format::Load(reinterpret_cast<const typename Format::Bits*>(panel) + column * kLanes);
+      const auto* values = reinterpret_cast<const typename Format::Bits*>(panel);
+      for (int c = 0; c < kBlock; ++c)
+        block[c] = Format::Load(values + (index * kBlock + c) * kLanes);
     }
   }
 
   static void Run(const PackedMatrix& matrix, int64_t row, float* out) {
     const std::byte* panel = matrix.data + row / kLanes * kLanes * matrix.row_bytes();
-    for (int64_t column = 0; column < RoundUp(matrix.columns, kBlock); ++column) {
-      HWY_ALIGN float lanes[kLanes];
-      Store(Column(panel, column), lanes);
-      out[column] = lanes[row % kLanes];
+    for (int64_t first = 0; first < matrix.columns; first += kBlock) {
+      Block block;
+      UnpackBlock(panel, first / kBlock, block);
+      for (int64_t c = 0; c < kBlock; ++c) {
+        HWY_ALIGN float lanes[kLanes];
+        Store(block[c], lanes);
+        out[first + c] = first + c < matrix.columns ? lanes[row % kLanes] : 0;
+      }
     }
   }
 };
 
 }  // namespace
 
-void PackRows(const MatrixSource& source, const std::byte* stored, Layout layout, std::byte* out) {
+void PackRows(const MatrixSource& source, const std::byte* stored, Layout layout, std::byte* out,
+              Buffer& scratch) {
   for (int64_t row = 0; row < source.rows; row += kLanes) {
     const Panel panel = {stored + row * source.row_bytes(), std::min(kLanes, source.rows - row),
                          source.columns, layout, out + row * RowBytes(layout, source.columns)};
-    if (source.type == DType::kF32) PackPanelFrom<F32>(panel);
-    if (source.type == DType::kF16) PackPanelFrom<F16>(panel);
-    if (source.type == DType::kBF16) PackPanelFrom<BF16>(panel);
+    if (source.type == DType::kF32) PackPanelFrom<F32>(panel, scratch);
+    if (source.type == DType::kF16) PackPanelFrom<F16>(panel, scratch);
+    if (source.type == DType::kBF16) PackPanelFrom<BF16>(panel, scratch);
   }
 }
 
@@ -180,13 +243,15 @@ void Pack(const MatrixSource& source, const PackedMatrix& matrix, const Crew& cr
   constexpr int64_t kReadBytes = 96 << 10;
   const int64_t lanes = PanelRows();
   const int64_t strip = std::max<int64_t>(1, kReadBytes / source.row_bytes() / lanes) * lanes;
-  crew.ParallelFor(source.rows, strip, [&](int64_t begin, int64_t end, int) {
-    const Buffer stored(std::min(strip, end - begin) * source.row_bytes());
+  std::vector<Buffer> stored(crew.size());
+  std::vector<Buffer> scratch(crew.size());
+  crew.ParallelFor(source.rows, strip, [&](int64_t begin, int64_t end, int hand) {
+    std::byte* rows = stored[hand].Reserve<std::byte>(strip * source.row_bytes());
     for (int64_t row = begin; row < end; row += strip) {
       const MatrixSource part = source.Slice(row, std::min(strip, end - row));
-      part.Read(stored.data());
+      part.Read(rows);
       HWY_DYNAMIC_DISPATCH(PackRows)
-      (part, stored.data(), matrix.layout, matrix.data + row * matrix.row_bytes());
+      (part, rows, matrix.layout, matrix.data + row * matrix.row_bytes(), scratch[hand]);
     }
   });
 }

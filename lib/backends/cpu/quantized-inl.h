@@ -88,22 +88,53 @@ struct BlockDot {
 #endif
 };
 
-// A weight is scale * (stored value - kZero). Each lane holds a step's four columns; with 4 bits,
-// a vector holds one step in its low nibbles and the next in its high ones.
+// Weights and activations are both mixed by a 32-point Hadamard transform before rounding. That
+// only multiplies their dot product by 32, and spreads an outlier over its block instead of letting
+// it set the block's scale. This does the stages that pair one vector with another.
+template <int kVectors>
+HWY_INLINE void MixVectors(Floats (&vectors)[kVectors]) {
+  MX_UNROLL
+  for (int gap = 1; gap < kVectors; gap *= 2) {
+    MX_UNROLL
+    for (int i = 0; i < kVectors; ++i) {
+      if ((i & gap) != 0) continue;
+      const Floats difference = vectors[i] - vectors[i + gap];
+      vectors[i] = vectors[i] + vectors[i + gap];
+      vectors[i + gap] = difference;
+    }
+  }
+}
+
+// A block's scale is one byte: a sign, and a code that counts sixteenths of a doubling up from the
+// row's base. Both are added as the bits of a float.
+constexpr int kCodeShift = 19;
+constexpr int32_t kTopCode = 127;
+
+// The byte is the top one of each lane.
+HWY_INLINE Floats DecodeScale(Ints top_byte, Ints base) {
+  constexpr auto kSignAndCode = static_cast<int32_t>(0x80000000U | kTopCode << kCodeShift);
+  const Ints bits = hn::ShiftRight<24 - kCodeShift>(top_byte) & hn::Set(kInts, kSignAndCode);
+  return hn::BitCast(kFloats, bits + base);
+}
+
+// A mixed weight is scale * (stored value - kZero). A panel is a vector of its rows' bases; then,
+// for every four blocks, a vector of their scales and the blocks' values. Each lane of those holds
+// a step's four columns; with 4 bits, one step is in the low nibbles and the next in the high.
 template <int kBitWidth>
 struct Quantized {
   static constexpr int kBits = kBitWidth;
   static constexpr int kZero = kBits == 4 ? 8 : 0;
-  static constexpr int64_t kValueBytes = kBits * kVectorBytes;
-  static constexpr int64_t kScaleBytes = 2 * kLanes;
-  static constexpr int64_t kPairBytes = 2 * (kValueBytes + kScaleBytes);
 
   // Both count from the start of a panel.
   static constexpr int64_t ValuesAt(int64_t block) {
-    return (block >> 1) * kPairBytes + (block & 1) * (kValueBytes + 2 * kScaleBytes);
+    return (2 + (block >> 2) + block * kBits) * kVectorBytes;
   }
-  static constexpr int64_t ScalesAt(int64_t block) {
-    return (block >> 1) * kPairBytes + kValueBytes + (block & 1) * kScaleBytes;
+  static constexpr int64_t ScalesAt(int64_t block) { return ValuesAt(block & ~3) - kVectorBytes; }
+
+  static HWY_INLINE Floats LoadScales(const std::byte* panel, int64_t block) {
+    const Ints four = hn::LoadU(kInts, reinterpret_cast<const int32_t*>(panel + ScalesAt(block)));
+    return DecodeScale(hn::ShiftLeftSame(four, 24 - 8 * static_cast<int>(block & 3)),
+                       hn::LoadU(kInts, reinterpret_cast<const int32_t*>(panel)));
   }
 
   static HWY_INLINE Ints LoadStep(const std::byte* values, int step) {

@@ -7,27 +7,42 @@
 #define HWY_TARGET_INCLUDE "backends/cpu/row_math.cc"
 #include <hwy/foreach_target.h>
 
-#include "backends/cpu/simd-inl.h"
+#include "backends/cpu/quantized-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace mx::cpu::HWY_NAMESPACE {
 
+// The stages of the Hadamard transform that pair lanes of one vector.
+HWY_INLINE Floats MixLanes(Floats values) {
+  const Ints lane = hn::Iota(kInts, 0);
+  MX_UNROLL
+  for (int gap = 1; gap < kLanes; gap *= 2) {
+    const auto partners = hn::IndicesFromVec(kFloats, lane ^ hn::Set(kInts, gap));
+    const auto subtracts = hn::RebindMask(kFloats, hn::TestBit(lane, hn::Set(kInts, gap)));
+    values = hn::MulAdd(values, hn::IfThenElse(subtracts, Splat(-1), Splat(1)),
+                        hn::TableLookupLanes(values, partners));
+  }
+  return values;
+}
+
 void QuantizeRow(const float* in, int64_t width, ActivationBlock* out) {
+  constexpr int kVectors = kBlock / kLanes;
   const hn::Rebind<int8_t, decltype(kInts)> bytes;
   for (const float* end = in + width; in < end; in += kBlock, ++out) {
+    Floats mixed[kVectors];
+    for (int v = 0; v < kVectors; ++v) mixed[v] = MixLanes(Load(in + v * kLanes));
+    MixVectors(mixed);
     Ints largest = hn::Zero(kInts);
-    for (int64_t i = 0; i < kBlock; i += kLanes) {
-      largest = hn::Max(largest, MagnitudeBits(Load(in + i)));
-    }
+    for (const Floats values : mixed) largest = hn::Max(largest, MagnitudeBits(values));
     const Floats magnitude = hn::BitCast(kFloats, hn::MaxOfLanes(kInts, largest));
     // The reciprocal of anything smaller would overflow.
     const Floats stretch = hn::IfThenElseZero(magnitude > Splat(1e-30F), Splat(127) / magnitude);
 
     Ints sum = hn::Zero(kInts);
-    for (int64_t i = 0; i < kBlock; i += kLanes) {
-      const Floats scaled = Load(in + i) * stretch;
+    for (int v = 0; v < kVectors; ++v) {
+      const Floats scaled = mixed[v] * stretch;
       const Ints rounded = hn::NearestInt(hn::IfThenZeroElse(hn::IsNaN(scaled), scaled));
-      hn::StoreU(hn::DemoteTo(bytes, rounded), bytes, &out->values[i]);
+      hn::StoreU(hn::DemoteTo(bytes, rounded), bytes, &out->values[v * kLanes]);
       sum = sum + rounded;
     }
     out->scale = hn::GetLane(magnitude) * (1.0F / 127);
@@ -57,7 +72,9 @@ void AddScaled(const float* in, float scale, int64_t width, float* total) {
 void GatedSilu(const float* gate, const float* up, int64_t width, float* out) {
   for (int64_t i = 0; i < width; i += kLanes) {
     const Floats x = Load(gate + i);
-    Store(x / (Splat(1) + Exp(hn::Min(hn::Neg(x), Splat(80)))) * Load(up + i), out + i);
+    const Floats decay = Exp(hn::Neg(hn::Abs(x)));  // never overflows
+    const Floats sigmoid = hn::IfThenElse(x < Splat(0), decay, Splat(1)) / (Splat(1) + decay);
+    Store(x * sigmoid * Load(up + i), out + i);
   }
 }
 

@@ -41,7 +41,7 @@ HWY_INLINE float MaxOf(Floats values) { return hn::GetLane(hn::MaxOfLanes(kFloat
 // Magnitudes as integers, which order as the floats do and keep a NaN on top.
 HWY_INLINE Ints MagnitudeBits(Floats values) { return hn::BitCast(kInts, hn::Abs(values)); }
 
-// For x up to 80. Results near the denormals, which are slow, become 0.
+// For x up to 0. Results near the denormals, which are slow, become 0.
 HWY_INLINE Floats Exp(Floats x) {
   const auto negligible = x < Splat(-60);
   return hn::IfThenZeroElse(negligible, hn::Exp(kFloats, hn::IfThenZeroElse(negligible, x)));
@@ -70,20 +70,28 @@ struct BF16 {
 struct F16 {
   using Bits = uint16_t;
   static constexpr hn::Rebind<hwy::float16_t, decltype(kFloats)> kNarrow{};
-  // Highway's stand-in for the conversion instructions treats the top exponent as a number.
+  // Without conversion instructions, Highway's stand-ins turn overflow and NaN into numbers.
   static constexpr bool kEmulated = HWY_TARGET == HWY_SSE4 || HWY_TARGET >= HWY_EMU128;
+  static constexpr float kOverflow = 65536;
 
   static HWY_INLINE Floats Load(const void* from) {
     const Floats values =
         hn::PromoteTo(kFloats, hn::LoadU(kNarrow, static_cast<const hwy::float16_t*>(from)));
-    return kEmulated ? hn::IfThenElse(InRange(values), values, hn::NaN(kFloats)) : values;
+    if (!kEmulated) return values;
+    return hn::IfThenElse(hn::Abs(values) < Splat(kOverflow), values, hn::NaN(kFloats));
   }
+
   static HWY_INLINE void Store(Floats values, void* to) {
-    if (kEmulated) values = hn::IfThenElse(InRange(values), values, Splat(65536));
-    hn::StoreU(hn::DemoteTo(kNarrow, values), kNarrow, static_cast<hwy::float16_t*>(to));
-  }
-  static HWY_INLINE hn::Mask<decltype(kFloats)> InRange(Floats values) {
-    return hn::Abs(values) < Splat(65536);
+    if (!kEmulated) {
+      return hn::StoreU(hn::DemoteTo(kNarrow, values), kNarrow, static_cast<hwy::float16_t*>(to));
+    }
+    // Multiplying moves the exponent's bias; then 13 bits are rounded off.
+    const Ints capped = hn::Min(MagnitudeBits(values), MagnitudeBits(Splat(kOverflow)));
+    const Ints rebiased = MagnitudeBits(hn::BitCast(kFloats, capped) * Splat(0x1p-112F));
+    const Ints sign = hn::ShiftRight<16>(hn::BitCast(kInts, values)) & hn::Set(kInts, 0x8000);
+    const Ints bits = sign | hn::ShiftRight<13>(rebiased + hn::Set(kInts, 0x1000));
+    const hn::Rebind<uint16_t, decltype(kInts)> halves;
+    hn::StoreU(hn::DemoteTo(halves, bits), halves, static_cast<uint16_t*>(to));
   }
 };
 

@@ -81,6 +81,8 @@ inline std::vector<mx_device_info> Devices(const mx_model* model) {
 
 }  // namespace detail
 
+inline std::string_view Version() { return mx_version(); }
+
 inline int64_t ParseSize(const std::string& text) {
   return detail::Get<int64_t>(mx_parse_size, text.c_str());
 }

@@ -1,0 +1,35 @@
+/* Streams a completion: stream MODEL PROMPT */
+#include <stdio.h>
+
+#include <mx/mx.h>
+
+int main(int argc, char** argv) {
+  mx_model* model = NULL;
+  mx_session* session = NULL;
+  mx_sampling sampling = MX_INIT(mx_sampling);
+  mx_token token = MX_INIT(mx_token);
+  mx_error* error = NULL;
+  int failed = 0;
+  if (argc != 3) {
+    fprintf(stderr, "usage: %s MODEL PROMPT\n", argv[0]);
+    return 2;
+  }
+  sampling.max_tokens = 64;
+
+  error = mx_model_load(argv[1], NULL, &model);
+  if (!error) error = mx_session_create(model, NULL, &session);
+  if (!error) error = mx_session_set_sampling(session, &sampling);
+  if (!error) error = mx_session_append_text(session, argv[2], -1, 0);
+  while (!error && token.finish == MX_FINISH_NONE) {
+    error = mx_session_step(session, &token);
+    if (!error) fwrite(token.text, 1, (size_t)token.text_length, stdout);
+    fflush(stdout);
+  }
+
+  failed = error != NULL;
+  if (failed) fprintf(stderr, "%s\n", mx_error_message(error));
+  mx_error_free(error);
+  mx_session_free(session);
+  mx_model_free(model);
+  return failed;
+}

@@ -1,0 +1,29 @@
+#include "model/precision.h"
+
+namespace mx {
+
+void ChooseFormats(WeightFormat requested,
+                   FunctionRef<int64_t(const MatrixSource&, WeightFormat)> bytes,
+                   ModelSources& sources) {
+  sources.format = sources.embedding_format = requested;
+  for (LayerSources& layer : sources.layers) layer.key_format = layer.value_format = requested;
+  if (requested != WeightFormat::kQ4) return;
+
+  // The 4-bit layout takes about 4.3 bits. What that leaves of 4.5 goes to the few small matrices
+  // whose rounding hurts most, in that order.
+  int64_t spare_bytes = 0;
+  sources.ForEachWeight([&](const MatrixSource& source, WeightFormat format) {
+    spare_bytes += source.size() * 9 / 16 - bytes(source, format);
+  });
+  const auto widen = [&](const MatrixSource& source, WeightFormat& format) {
+    const int64_t cost = bytes(source, WeightFormat::kQ8) - bytes(source, format);
+    if (cost > spare_bytes) return;
+    spare_bytes -= cost;
+    format = WeightFormat::kQ8;
+  };
+  for (LayerSources& layer : sources.layers) widen(layer.value, layer.value_format);
+  if (!sources.head) widen(sources.embedding, sources.embedding_format);
+  for (LayerSources& layer : sources.layers) widen(layer.key, layer.key_format);
+}
+
+}  // namespace mx

@@ -1,0 +1,44 @@
+find_package(GTest REQUIRED)
+find_package(rapidcheck REQUIRED)
+
+add_library(test_support STATIC support/checkpoints.cc support/main.cc)
+target_include_directories(test_support PUBLIC .)
+target_link_libraries(test_support PUBLIC GTest::gmock rapidcheck nlohmann_json::nlohmann_json)
+target_compile_options(test_support PUBLIC -O1)  # quicker to build
+if(MX_SANITIZE)
+  target_compile_definitions(test_support PUBLIC MX_SANITIZED)
+endif()
+
+# Each program is compiled as one unit, so that the heavy test headers are read once.
+if(NOT DEFINED CMAKE_UNITY_BUILD)
+  set(CMAKE_UNITY_BUILD ON)
+  set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
+endif()
+
+# Through libmx.so, as an application sees it.
+add_executable(api_tests
+  support/harness.cc support/test_plugin.cc
+  api/arguments_test.cc api/load_test.cc
+  backends/plugin_test.cc
+  moe/expert_map_test.cc moe/planner_test.cc moe/statistics_test.cc
+  runtime/concurrency_test.cc runtime/same_bits_test.cc runtime/session_test.cc)
+target_link_libraries(api_tests PRIVATE test_support mx::cpp example_backend)
+target_compile_definitions(api_tests PRIVATE MX_STORED_FILES="${CMAKE_CURRENT_SOURCE_DIR}/stored")
+
+# On the layers themselves.
+add_executable(unit_tests
+  backends/kernels_test.cc base/system_test.cc base/thread_team_test.cc runtime/sampler_test.cc
+  text/stream_test.cc)
+target_link_libraries(unit_tests PRIVATE test_support mx_runtime)
+
+add_test(NAME api COMMAND api_tests --gtest_brief=1)
+add_test(NAME unit COMMAND unit_tests --gtest_brief=1)
+
+# The kernels again on each instruction set, which is skipped where the processor lacks it.
+foreach(isa IN ITEMS avx512 avx2 sse4 scalar)
+  add_test(NAME kernels-${isa} COMMAND unit_tests --gtest_brief=1 --gtest_filter=Kernels*)
+  add_test(NAME api-${isa} COMMAND api_tests --gtest_brief=1
+           --gtest_filter=SameBits*:Conformance*:*NanRow*:*PastF16*)
+  set_tests_properties(kernels-${isa} api-${isa} PROPERTIES ENVIRONMENT MX_CPU_ISA=${isa}
+                       LABELS isa SKIP_REGULAR_EXPRESSION "but this processor runs")
+endforeach()

@@ -1,0 +1,166 @@
+// The CPU kernels against plain arithmetic in double precision.
+#include <algorithm>
+#include <cmath>
+#include <random>
+#include <vector>
+
+#include <gtest/gtest.h>
+#include <rapidcheck/gtest.h>
+
+#include "backends/cpu/instruction_set.h"
+#include "backends/cpu/multiply.h"
+#include "backends/cpu/pack.h"
+#include "backends/cpu/row_math.h"
+#include "backends/cpu/weights.h"
+
+namespace mx::cpu {
+namespace {
+
+struct Values : ByteSource {
+  Values(int64_t rows, int64_t columns, uint32_t seed) : columns(columns), values(rows * columns) {
+    InstructionSet();
+    std::mt19937 random(seed);
+    for (float& value : values) value = std::normal_distribution<float>()(random);
+  }
+  void ReadAt(int64_t offset, std::span<std::byte> out) const override {
+    std::ranges::copy(std::as_bytes(std::span(values)).subspan(offset, out.size()), out.begin());
+  }
+
+  int64_t columns;
+  std::vector<float> values;
+};
+
+class Packed {
+ public:
+  Packed(const std::shared_ptr<Values>& stored, WeightFormat format)
+      : weights_({{stored, 0, DType::kF32, std::ssize(stored->values) / stored->columns,
+                   stored->columns}},
+                 format, budget_) {
+    weights_.Fill(Crew());
+  }
+
+  const PackedMatrix& matrix() const { return weights_.matrix(); }
+
+  std::vector<float> Row(int64_t row) const {
+    std::vector<float> values(RowStride(matrix().columns));
+    UnpackRow(matrix(), row, values.data());
+    values.resize(matrix().columns);
+    return values;
+  }
+
+  // The outputs for each row of `in`, one after another.
+  std::vector<float> Times(std::span<const float> in) const {
+    const int64_t width = matrix().columns;
+    const int64_t count = std::ssize(in) / width;
+    std::vector<std::vector<float>> padded(count, std::vector<float>(RowStride(width)));
+    std::vector<std::vector<ActivationBlock>> blocks(count);
+    std::vector<const void*> inputs(count);
+    for (int64_t i = 0; i < count; ++i) {
+      std::ranges::copy(in.subspan(i * width, width), padded[i].begin());
+      blocks[i].resize(CeilDiv(width, kBlock));
+      QuantizeRow(padded[i].data(), width, blocks[i].data());
+      inputs[i] = padded[i].data();
+      if (IsQuantized(matrix().layout)) inputs[i] = blocks[i].data();
+    }
+    const int64_t stride = RowStride(matrix().rows);
+    std::vector<float> out(count * stride);
+    Multiply(matrix(), 0, matrix().rows, inputs, out.data(), stride);
+    std::vector<float> result;
+    for (int64_t i = 0; i < count; ++i) {
+      result.insert(result.end(), &out[i * stride], &out[i * stride] + matrix().rows);
+    }
+    return result;
+  }
+
+ private:
+  MemoryBudget budget_{0};
+  PackedWeights weights_;
+};
+
+double RelativeError(std::span<const float> actual, std::span<const float> expected) {
+  double error = 0;
+  double length = 0;
+  for (size_t i = 0; i < actual.size(); ++i) {
+    error += std::pow(double{actual[i]} - expected[i], 2);
+    length += std::pow(expected[i], 2);
+  }
+  return std::sqrt(error / length);
+}
+
+RC_GTEST_PROP(Kernels, MultiplyIsAccurateAndTheSameForARowAlone, (uint32_t seed)) {
+  const auto format =
+      *rc::gen::element(WeightFormat::kStored, WeightFormat::kQ8, WeightFormat::kQ4);
+  const int64_t columns = *rc::gen::element(1, 31, 32, 97, 160, 1030, 4200);
+  const int64_t rows = 1 + seed % 150;
+  const int64_t count = 1 + seed / 150 % 14;
+  const Packed packed(std::make_shared<Values>(rows, columns, seed), format);
+  const Values in(count, columns, seed + 1);
+  const std::vector<float> out = packed.Times(in.values);
+
+  // Rounding the inputs is the only error, since the reference uses the rounded weights.
+  const double tolerance = (format == WeightFormat::kStored ? 2e-5 : 0.06) * std::sqrt(columns);
+  for (int64_t row = 0; row < rows; ++row) {
+    const std::vector<float> weights = packed.Row(row);
+    for (int64_t i = 0; i < count; ++i) {
+      double expected = 0;
+      for (int64_t c = 0; c < columns; ++c)
+        expected += double{weights[c]} * in.values[i * columns + c];
+      RC_ASSERT(std::abs(out[i * rows + row] - expected) < tolerance);
+    }
+  }
+  const std::vector<float> alone = packed.Times(std::span(in.values).last(columns));
+  RC_ASSERT(std::ranges::equal(alone, std::span(out).last(rows)));
+}
+
+TEST(Kernels, RoundingErrorHoldsAtAnyMagnitude) {
+  // Plain Q4_0 and Q8_0 rounding of normal values gives 0.086 and 0.0054.
+  for (const auto& [format, limit] :
+       {std::pair(WeightFormat::kQ4, 0.084), {WeightFormat::kQ8, 0.0056}}) {
+    for (const float magnitude : {1e-12F, 0.02F, 1e9F}) {
+      const auto stored = std::make_shared<Values>(3, 8192, 1);
+      for (float& value : stored->values) value *= magnitude;
+      const std::vector<float> row = Packed(stored, format).Row(2);
+      EXPECT_LT(RelativeError(row, std::span(stored->values).last(8192)), limit) << magnitude;
+    }
+  }
+}
+
+TEST(Kernels, AnOutlierSpoilsOnlyItsOwnBlock) {
+  const auto stored = std::make_shared<Values>(1, 4096, 1);
+  stored->values[3] = 1000;
+  const std::vector<float> row = Packed(stored, WeightFormat::kQ4).Row(0);
+  EXPECT_NEAR(row[3], 1000, 30);
+  EXPECT_LT(
+      RelativeError(std::span(row).subspan(kBlock), std::span(stored->values).subspan(kBlock)),
+      0.09);
+}
+
+TEST(Kernels, ZeroAndNonFiniteWeightsSurviveRounding) {
+  for (const WeightFormat format : {WeightFormat::kQ8, WeightFormat::kQ4}) {
+    const auto stored = std::make_shared<Values>(4, 64, 1);
+    std::fill_n(stored->values.begin(), 64, 0);
+    stored->values[64 + 40] = NAN;
+    stored->values[128 + 7] = -INFINITY;
+    const std::vector<float> out = Packed(stored, format).Times(Values(1, 64, 2).values);
+    EXPECT_EQ(out[0], 0);
+    EXPECT_FALSE(std::isfinite(out[1]));
+    EXPECT_FALSE(std::isfinite(out[2]));
+    EXPECT_TRUE(std::isfinite(out[3]));
+  }
+}
+
+TEST(Kernels, SiluHoldsOverTheWholeRange) {
+  std::vector<float> gate = {-1e30F, -200, -70, -20, -1, -1e-20F, 0, 0.5F, 20, 70, 200, 1e30F};
+  const int64_t width = std::ssize(gate);
+  gate.resize(kBlock);
+  const std::vector<float> up(kBlock, 1);
+  std::vector<float> out(kBlock);
+  GatedSilu(gate.data(), up.data(), width, out.data());
+  for (int64_t i = 0; i < width; ++i) {
+    const double expected = gate[i] / (1 + std::exp(-double{gate[i]}));
+    EXPECT_NEAR(out[i], expected, 1e-6 * std::abs(expected) + 1e-20) << gate[i];
+  }
+}
+
+}  // namespace
+}  // namespace mx::cpu
