@@ -27,7 +27,8 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_LES
   add_compile_options(-Wno-restrict)  # raised wrongly inside std::string
 endif()
 if(MX_SANITIZE)
-  add_compile_options(-fsanitize=${MX_SANITIZE} -fno-sanitize-recover=all -g1)
+  add_compile_options(-fsanitize=${MX_SANITIZE} -fno-sanitize-recover=all -g1
+                      -Wno-maybe-uninitialized)  # instrumentation sets it off wrongly
   add_link_options(-fsanitize=${MX_SANITIZE})
 endif()
 

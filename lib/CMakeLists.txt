@@ -35,7 +35,7 @@ mx_add_layer(backends
 
 mx_add_layer(moe
   SOURCES dispatcher.cc expert_directory.cc layer_load.cc layer_search.cc moe_block.cc placement.cc
-          planner.cc profile.cc statistics.cc
+          planner.cc profile.cc statistics.cc stopover.cc
   USES backends proto)
 
 mx_add_layer(model

@@ -38,7 +38,7 @@ add_test(NAME unit COMMAND unit_tests --gtest_brief=1)
 foreach(isa IN ITEMS avx512 avx2 sse4 scalar)
   add_test(NAME kernels-${isa} COMMAND unit_tests --gtest_brief=1 --gtest_filter=Kernels*)
   add_test(NAME api-${isa} COMMAND api_tests --gtest_brief=1
-           --gtest_filter=SameBits*:Conformance*:*NanRow*:*PastF16*)
+           --gtest_filter=SameBits*:Conformance*:*Nan*:*PastF16*)
   set_tests_properties(kernels-${isa} api-${isa} PROPERTIES ENVIRONMENT MX_CPU_ISA=${isa}
                        LABELS isa SKIP_REGULAR_EXPRESSION "but this processor runs")
 endforeach()

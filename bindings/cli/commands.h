@@ -19,6 +19,11 @@ struct ModelArguments {
 
   // Shows a progress bar on a terminal.
   Model Load() const;
+  mx_model_info Inspect() const;
+
+ private:
+  // Also registers the plugins. The options point into `map`.
+  mx_model_options Resolve(ExpertMap& map) const;
 };
 
 // Text or token ids, from one of three places.
@@ -42,7 +47,7 @@ struct RunArguments {
   std::optional<int32_t> top_k;
   std::optional<float> top_p;
   std::optional<float> min_p;
-  std::optional<int64_t> seed;
+  std::optional<uint64_t> seed;
   std::vector<std::string> stops;
   std::string profile;
 };

@@ -18,9 +18,11 @@ Profile RecordProfile(const ModelArguments& model_arguments, const ExpertsArgume
   Session session(model);
   arguments.prompt.Feed(text, session);
   ProgressBar bar("generating");
-  for (int64_t i = 0; i < arguments.generate && session.Step().finish == MX_FINISH_NONE; ++i) {
+  for (int64_t i = 0; i < arguments.generate; ++i) {
     bar.Show(i, arguments.generate);
+    if (session.Step().finish != MX_FINISH_NONE) break;
   }
+  session.Evaluate();  // routes the last token
   return model.GetProfile();
 }
 

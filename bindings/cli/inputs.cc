@@ -9,12 +9,23 @@
 
 namespace mx::cli {
 
-Model ModelArguments::Load() const {
+mx_model_options ModelArguments::Resolve(ExpertMap& map) const {
   for (const std::string& plugin : plugins) LoadBackend(plugin);
-  const ExpertMap map = expert_map.empty() ? ExpertMap() : ExpertMap::Read(expert_map);
+  if (!expert_map.empty()) map = ExpertMap::Read(expert_map);
   mx_model_options full = options;
   full.devices = devices.c_str();
   full.expert_map = map.get();
+  return full;
+}
+
+mx_model_info ModelArguments::Inspect() const {
+  ExpertMap map;
+  return Model::Inspect(path, Resolve(map));
+}
+
+Model ModelArguments::Load() const {
+  ExpertMap map;
+  const mx_model_options full = Resolve(map);
   ProgressBar bar("loading");
   return Model(path, full, [&](int64_t done, int64_t total) {
     bar.Show(done, total);

@@ -34,7 +34,7 @@ nlohmann::ordered_json ToJson(const mx_model_info& info) {
 }  // namespace
 
 void Info(const ModelArguments& model, bool json) {
-  const mx_model_info info = Model::Inspect(model.path, model.options);
+  const mx_model_info info = model.Inspect();
   if (json) {
     std::cout << ToJson(info) << '\n';
     return;

@@ -1,6 +1,7 @@
+#include <charconv>
 #include <filesystem>
 #include <iostream>
-#include <map>
+#include <sstream>
 
 #include <CLI/CLI.hpp>
 
@@ -12,7 +13,47 @@ namespace {
 constexpr int kFailure = 1;
 constexpr int kWrongUsage = 2;
 
-CLI::Range AtLeast(int64_t min) { return {min, int64_t{INT32_MAX}}; }
+// CLI11 alone would read "010" as octal, clamp what overflows, and let "nan" past a range.
+template <class Number>
+Number ParseNumber(std::string_view text, Number min, Number max) {
+  const std::string typed(text);
+  text.remove_prefix(std::min(text.size(), text.find_first_not_of(' ')));
+  Number value{};
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), value);
+  if (error != std::errc() || end != text.end() || !(value >= min && value <= max)) {
+    std::ostringstream message;
+    message << "'" << typed << "' is not a number from " << min << " to " << max;
+    throw CLI::ValidationError(message.str());
+  }
+  return value;
+}
+
+// `target` is a number, an optional one, or a list, which is typed with commas.
+template <class Number, class Target>
+CLI::Option* AddNumber(CLI::App& command, const std::string& flag, Target& target, Number min,
+                       Number max, const std::string& help) {
+  const auto parse = [&target, flag, min, max](const std::string& text) {
+    try {
+      if constexpr (requires { target.push_back(min); }) {
+        std::istringstream items(text + ",");
+        for (std::string item; std::getline(items, item, ',');) {
+          target.push_back(ParseNumber(item, min, max));
+        }
+      } else {
+        target = ParseNumber(text, min, max);
+      }
+    } catch (const CLI::ValidationError& error) {
+      throw CLI::ValidationError(flag, error.what());
+    }
+  };
+  return command.add_option_function<std::string>(flag, parse, help)->type_name("N");
+}
+
+template <class Target>
+CLI::Option* AddCount(CLI::App& command, const std::string& flag, Target& target, int32_t min,
+                      const std::string& help) {
+  return AddNumber(command, flag, target, min, INT32_MAX, help);
+}
 
 void AddChoice(CLI::App& command, const std::string& flag, int32_t& value,
                const std::vector<std::string>& names, const std::string& help) {
@@ -20,12 +61,6 @@ void AddChoice(CLI::App& command, const std::string& flag, int32_t& value,
     value = static_cast<int32_t>(std::ranges::find(names, name) - names.begin());
   };
   command.add_option_function<std::string>(flag, choose, help)->check(CLI::IsMember(names));
-}
-
-template <class Number>
-CLI::Option* AddList(CLI::App& command, const std::string& flag, std::vector<Number>& list,
-                     const std::string& help) {
-  return command.add_option(flag, list, help)->delimiter(',')->allow_extra_args(false);
 }
 
 // Every command's arguments, and the options that fill them.
@@ -68,20 +103,19 @@ class CommandLine {
       } catch (const Error& error) {
         throw CLI::ValidationError("--memory", error.what());
       }
+      if (options.memory_limit == 0)
+        throw CLI::ValidationError("--memory", "needs a unit, as in 8G");
     };
     command.add_option("MODEL", model_.path, "A folder, or a hub name in the Hugging Face cache")
         ->required();
     AddWeights(command);
     AddChoice(command, "--kv", options.kv, {"f16", "f32"}, "The KV cache's type (default f16)");
-    command.add_option("--threads", options.threads, "Default: one for each core")
-        ->check(CLI::Range(0, 1024));
+    AddNumber(command, "--threads", options.threads, 0, 1024, "Default: one for each core");
     command.add_option("--devices", model_.devices, "Where experts may live: cpu:0,cpu:1,npu:0=2G");
     command.add_option("--expert-map", model_.expert_map, "A file that says where they do");
     command.add_option_function<std::string>("--memory", set_memory, "A limit, such as 8G");
-    command.add_option("--context", options.context_length, "Default: the checkpoint's")
-        ->check(AtLeast(1));
-    command.add_option("--batch-tokens", options.max_batch_tokens, "In one pass (default 512)")
-        ->check(AtLeast(1));
+    AddCount(command, "--context", options.context_length, 1, "Default: the checkpoint's");
+    AddCount(command, "--batch-tokens", options.max_batch_tokens, 1, "In one pass (default 512)");
     AddPlugins(command);
   }
 
@@ -89,7 +123,8 @@ class CommandLine {
     CLI::Option* text = command.add_option("PROMPT", prompt.text, "Raw text, with no template");
     CLI::Option* file =
         command.add_option("--file", prompt.file, "Read the prompt from a file")->excludes(text);
-    AddList(command, "--ids", prompt.ids, "The prompt as token ids")->excludes(text, file);
+    AddCount(command, "--ids", prompt.ids, INT32_MIN, "The prompt as token ids")
+        ->excludes(text, file);
     command.add_flag("--parse-control", prompt.parse_control,
                      "Turn control tokens' names into ids");
   }
@@ -102,18 +137,18 @@ class CommandLine {
     AddModel(command);
     AddPrompt(command, run_.prompt);
     mx_sampling& sampling = run_.sampling;
-    command.add_option("--max-tokens", run_.max_tokens, "Default: until the model ends")
-        ->check(AtLeast(0));
-    command.add_option("--temperature", run_.temperature, "0 is greedy; default: the checkpoint's")
-        ->check(CLI::Range(0.0, 1e6));
-    command.add_option("--top-k", run_.top_k, "0 is off")->check(AtLeast(0));
-    command.add_option("--top-p", run_.top_p, "1 is off")->check(CLI::Range(0.0, 1.0));
-    command.add_option("--min-p", run_.min_p, "0 is off")->check(CLI::Range(0.0, 1.0));
-    command.add_option("--repetition-penalty", sampling.repetition_penalty, "1 is off")
-        ->check(CLI::Range(1e-3, 1e3));
-    command.add_option("--presence-penalty", sampling.presence_penalty, "0 is off");
-    command.add_option("--frequency-penalty", sampling.frequency_penalty, "0 is off");
-    command.add_option("--seed", run_.seed, "Make the random draws repeatable");
+    AddCount(command, "--max-tokens", run_.max_tokens, 0, "Default: until the model ends");
+    AddNumber(command, "--temperature", run_.temperature, 0.0F, 1e6F,
+              "0 is greedy; default: the checkpoint's");
+    AddCount(command, "--top-k", run_.top_k, 0, "0 is off");
+    AddNumber(command, "--top-p", run_.top_p, 0.0F, 1.0F, "1 is off");
+    AddNumber(command, "--min-p", run_.min_p, 0.0F, 1.0F, "0 is off");
+    AddNumber(command, "--repetition-penalty", sampling.repetition_penalty, 1e-3F, 1e3F,
+              "1 is off");
+    AddNumber(command, "--presence-penalty", sampling.presence_penalty, -1e6F, 1e6F, "0 is off");
+    AddNumber(command, "--frequency-penalty", sampling.frequency_penalty, -1e6F, 1e6F, "0 is off");
+    AddNumber(command, "--seed", run_.seed, uint64_t{0}, UINT64_MAX,
+              "Make the random draws repeatable");
     command.add_option("--stop", run_.stops, "End just before this text")->allow_extra_args(false);
     command.add_flag("--ignore-eos", sampling.ignore_eos, "Go on past end-of-sequence tokens");
     command.add_option("--profile", run_.profile, "Save the routing statistics to a file");
@@ -123,9 +158,7 @@ class CommandLine {
     CLI::App& command = Add("score", "Give the log-probability of each id after the first",
                             [this] { Score(model_, run_.prompt.ids, json_); });
     AddModel(command);
-    AddList(command, "--ids", run_.prompt.ids, "Such as 1,5,9")
-        ->required()
-        ->check(CLI::TypeValidator<int32_t>());
+    AddCount(command, "--ids", run_.prompt.ids, INT32_MIN, "Such as 1,5,9")->required();
     AddJson(command);
   }
 
@@ -141,11 +174,10 @@ class CommandLine {
     CLI::App& command = Add("bench", "Time prefill and decode on random tokens",
                             [this] { Bench(model_, bench_, json_); });
     AddModel(command);
-    command.option_defaults()->always_capture_default();
-    command.add_option("--prompt", bench_.prompt, "Tokens to prefill")->check(AtLeast(1));
-    command.add_option("--generate", bench_.generate, "Tokens to decode then")->check(AtLeast(0));
-    command.add_option("--batch", bench_.batch, "Sessions at once")->check(AtLeast(1));
-    command.add_option("--repeat", bench_.repeat, "Runs to take the median of")->check(AtLeast(1));
+    AddCount(command, "--prompt", bench_.prompt, 1, "Tokens to prefill (default 512)");
+    AddCount(command, "--generate", bench_.generate, 0, "Tokens to decode then (default 128)");
+    AddCount(command, "--batch", bench_.batch, 1, "Sessions at once");
+    AddCount(command, "--repeat", bench_.repeat, 1, "Runs to take the median of");
     AddJson(command);
   }
 
@@ -166,8 +198,7 @@ class CommandLine {
     AddModel(command);
     command.get_option("MODEL")->description("A model or, with no prompt, a saved profile");
     AddPrompt(command, experts_.prompt);
-    command.add_option("--generate", experts_.generate, "Also route this many generated tokens")
-        ->check(AtLeast(0));
+    AddCount(command, "--generate", experts_.generate, 0, "Also route this many generated tokens");
     command.add_option("--save", experts_.save, "Write the profile to a file");
     command.add_option("--svg", experts_.svg, "Write the heat map to a file");
     AddJson(command);
@@ -186,9 +217,10 @@ class CommandLine {
     command.add_option("-o,--output", plan_.output, "The map: JSON if named *.json")->required();
     command.add_option("--devices", plan_.devices,
                        "Such as cpu:0,npu:0=2G; default: the profile's");
-    AddList(command, "--speeds", plan_.speeds, "For each device, in CPU threads' worth");
-    AddList(command, "--transfer-costs", plan_.transfer_costs,
-            "For each device: the time to send it a token, over its time for a row");
+    AddNumber(command, "--speeds", plan_.speeds, 0.0, 1e9,
+              "For each device, in CPU threads' worth");
+    AddNumber(command, "--transfer-costs", plan_.transfer_costs, 0.0, 1e9,
+              "For each device: the time to send it a token, over its time for a row");
     AddJson(command);
   }
 
@@ -204,7 +236,7 @@ class CommandLine {
       CheckPlugin(model_.path, device_number_, static_cast<mx_weights>(model_.options.weights));
     });
     command.add_option("PLUGIN", model_.path, "A shared library, or cpu")->required();
-    command.add_option("--device", device_number_, "Which of its devices")->check(AtLeast(0));
+    AddCount(command, "--device", device_number_, 0, "Which of its devices");
     AddWeights(command);
   }
 

@@ -21,7 +21,7 @@ void SetSampling(const RunArguments& arguments, Session& session) {
   sampling.top_p = arguments.top_p.value_or(0);
   sampling.top_k = arguments.top_k == 0 ? -1 : arguments.top_k.value_or(0);
   sampling.min_p = arguments.min_p == 0 ? -1 : arguments.min_p.value_or(0);
-  sampling.seed = arguments.seed.value_or(0);
+  sampling.seed = static_cast<int64_t>(arguments.seed.value_or(0));
   sampling.seeded = arguments.seed ? 1 : 0;
 
   std::vector<mx_string> stops;

@@ -121,8 +121,8 @@ typedef struct mx_model_options {
    * pass it, or what the machine has available, fails with MX_ERROR_OUT_OF_MEMORY. */
   int64_t memory_limit;
   /* Where experts may live, such as "cpu:0,cpu:1,npu:0=2G". Each cpu:N is a group of threads, and
-   * the groups work at the same time; on a machine with several NUMA nodes, cpu:N is pinned to
-   * node N modulo their count. Other kinds come from plugins. "=SIZE" caps the memory that a
+   * the groups work at the same time; with several groups and several NUMA nodes, cpu:N is pinned
+   * to node N modulo their count. Other kinds come from plugins. "=SIZE" caps the memory that a
    * device's experts take. At most 64. Default: "cpu:0". */
   const char* devices;
   /* Where experts start out; see mx_set_expert_map. */
@@ -158,8 +158,8 @@ typedef struct mx_model_info {
 
 /* Loads a Hugging Face folder with safetensors weights. `path` is the folder, or "org/name" or
  * "org/name@revision" if that is already in the Hugging Face cache; nothing is downloaded. A
- * folder with no tokenizer gives a model that takes only token ids. The weight files are held open
- * while the model lives, for moving experts. */
+ * folder with no tokenizer that mx runs gives a model that takes only token ids. The weight files
+ * are held open while the model lives, for moving experts. */
 MX_API mx_error* mx_model_load(const char* path, const mx_model_options* options, mx_model** model);
 
 /* Describes what mx_model_load would load, from headers alone. config.json by itself is enough. */
@@ -195,8 +195,9 @@ MX_API mx_error* mx_model_get_tokenizer(const mx_model* model, mx_tokenizer** to
 MX_API mx_error* mx_tokenizer_encode(const mx_tokenizer* tokenizer, const char* text,
                                      int64_t length, uint32_t flags, mx_buffer** ids);
 
-/* Gives a buffer of valid UTF-8. Control tokens, and ids that only pad a model's vocabulary, have
- * no text. Bytes that form no character become U+FFFD. */
+/* Gives a buffer of valid UTF-8. Control tokens have no text, nor have the ids that pad a model's
+ * vocabulary, which only its own tokenizer handle accepts. Bytes that form no character become
+ * U+FFFD. */
 MX_API mx_error* mx_tokenizer_decode(const mx_tokenizer* tokenizer, const int32_t* ids,
                                      int64_t count, mx_buffer** text);
 
@@ -215,12 +216,13 @@ typedef struct mx_string {
 
 /* How tokens are chosen, and when an answer ends. An answer starts after new input or a finish.
  * Zero means what the checkpoint's generation_config.json says, which is greedy unless it sets
- * do_sample. Stages apply in this order: bias, penalties, temperature, top-k, top-p, min-p. */
+ * do_sample; a stage that it does not mention is off. Stages apply in this order: bias, penalties,
+ * temperature, top-k, top-p, min-p. */
 typedef struct mx_sampling {
   int64_t struct_size;
   /* Nonzero: always take the best token. Use this for "temperature 0". */
   int32_t greedy;
-  /* Setting any of the next four turns on random sampling, at temperature 1 if none is known. */
+  /* Turning on any of these four makes sampling random, at temperature 1 if none is known. */
   float temperature;
   int32_t top_k; /* negative: off */
   float top_p;   /* 1: off */
@@ -289,7 +291,8 @@ MX_API mx_error* mx_session_set_timeout(mx_session* session, int64_t millisecond
 
 /* Adds input, which the next step runs. All of it is added, or none. An empty session gets BOS
  * first if the tokenizer's sequences start with one. Text that follows other text goes straight
- * on, with no space put in between. */
+ * on, with no space put in between. New input ends the answer, and any text that it was holding
+ * back is dropped. */
 MX_API mx_error* mx_session_append_text(mx_session* session, const char* text, int64_t length,
                                         uint32_t flags);
 MX_API mx_error* mx_session_append_ids(mx_session* session, const int32_t* ids, int64_t count);
@@ -307,7 +310,7 @@ MX_API mx_error* mx_session_score(mx_session* session, const int32_t* ids, int64
                                   float* logprobs);
 
 /* The model's logits from the last step (the ones its token was chosen from), evaluation or score.
- * They last until the next of those, or until the session is freed. */
+ * They last until the next of those, a rewind to before them, or the session's end. */
 MX_API mx_error* mx_session_get_logits(mx_session* session, const float** logits, int64_t* count);
 
 /* The `count` likeliest tokens under those logits, best first. `count` is at most the vocabulary
@@ -350,7 +353,9 @@ MX_API mx_error* mx_queue_create(mx_model* model, int64_t capacity, mx_queue** q
 MX_API mx_error* mx_queue_submit(mx_queue* queue, mx_session* const* sessions, int64_t count);
 
 /* Hands back one finished step, and fills `token` if it succeeded. Waits up to `milliseconds`, or
- * without limit if that is negative, but not at all if no step is outstanding. */
+ * without limit if that is negative, but not at all if no step is outstanding. The session is the
+ * caller's again: if other threads may free it, its completion needs the same care as its handle.
+ */
 MX_API mx_error* mx_queue_wait(mx_queue* queue, int64_t milliseconds, mx_completion* completion,
                                mx_token* token);
 
@@ -419,8 +424,12 @@ MX_API void mx_expert_map_free(mx_expert_map* map);
 
 /* Moves experts to where `map` says, or to their default places for NULL. Other threads go on
  * generating: the calling thread loads the copies that are new, the map changes between two
- * passes, and the old copies are then freed. Until then a device holds both. If it fails, the old
- * map stands. Calls on one model take turns. */
+ * passes, and the old copies are then freed. If it fails, the old map stands. Calls on one model
+ * take turns.
+ *
+ * Where a plugin's device has no room for its old and new experts together, the old ones first move
+ * to another device. A failure after that brings them back; only if that fails too do they stay
+ * away, and the error says so. */
 MX_API mx_error* mx_set_expert_map(mx_model* model, const mx_expert_map* map);
 
 /* A new map that names where every expert is now. */

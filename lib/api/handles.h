@@ -10,6 +10,8 @@
 
 struct mx_tokenizer {
   std::shared_ptr<const mx::Tokenizer> tokenizer;
+  // A model's vocabulary may be padded beyond its tokenizer's.
+  int64_t id_count;
 };
 
 struct mx_model {

@@ -35,14 +35,17 @@ void mx_model_free(mx_model* model) { delete model; }
 mx_error* mx_tokenizer_load(const char* path, mx_tokenizer** tokenizer) {
   return Guard([&] {
     mx_tokenizer*& out = Require(tokenizer, "tokenizer");
-    out = new mx_tokenizer{Tokenizer::Open(LocateModel(Name(path, "path")))};
+    const auto opened = Tokenizer::Open(LocateModel(Name(path, "path")));
+    out = new mx_tokenizer{opened, opened->size()};
   });
 }
 
 mx_error* mx_model_get_tokenizer(const mx_model* model, mx_tokenizer** tokenizer) {
   return Guard([&] {
     mx_tokenizer*& out = Require(tokenizer, "tokenizer");
-    out = new mx_tokenizer{Require(model, "model").model->tokenizer()};
+    const Model& loaded = *Require(model, "model").model;
+    out = new mx_tokenizer{loaded.tokenizer(),
+                           std::max(loaded.tokenizer()->size(), loaded.spec().vocabulary)};
   });
 }
 
@@ -64,7 +67,10 @@ mx_error* mx_tokenizer_decode(const mx_tokenizer* tokenizer, const int32_t* ids,
                               mx_buffer** text) {
   return Guard([&] {
     mx_buffer*& out = Require(text, "text");
-    out = NewBuffer(Decode(*Require(tokenizer, "tokenizer").tokenizer, Array(ids, count, "ids")));
+    const mx_tokenizer& handle = Require(tokenizer, "tokenizer");
+    const std::span<const int32_t> given = Array(ids, count, "ids");
+    for (const int32_t id : given) CheckIndex(id, handle.id_count, "token id");
+    out = NewBuffer(Decode(*handle.tokenizer, given));
   });
 }
 

@@ -14,10 +14,9 @@ namespace {
 class ExpertView : Pinned {
  public:
   ExpertView(const ExpertSource& source, WeightFormat format)
-      : source_(source),
-        gate_(Describe(source.matrices.gate)),
-        up_(Describe(source.matrices.up)),
-        down_(Describe(source.matrices.down)),
+      : gate_(source.matrices.gate, read_failure_),
+        up_(source.matrices.up, read_failure_),
+        down_(source.matrices.down, read_failure_),
         expert_{.struct_size = sizeof expert_,
                 .layer = static_cast<int32_t>(source.layer),
                 .index = static_cast<int32_t>(source.index),
@@ -25,9 +24,9 @@ class ExpertView : Pinned {
                 .bits = format == WeightFormat::kStored ? 0
                         : format == WeightFormat::kQ8   ? 8
                                                         : 4,
-                .gate = &gate_,
-                .up = &up_,
-                .down = &down_} {}
+                .gate = &gate_.view,
+                .up = &up_.view,
+                .down = &down_.view} {}
 
   const mx_backend_expert* get() const { return &expert_; }
 
@@ -37,14 +36,21 @@ class ExpertView : Pinned {
   }
 
  private:
-  mx_backend_matrix Describe(const MatrixSource& matrix) {
-    return {sizeof(mx_backend_matrix), matrix.rows, matrix.columns, Read, this};
-  }
+  // A plugin may copy the view, so `host_data` alone says which matrix is meant.
+  struct Matrix : Pinned {
+    Matrix(const MatrixSource& source, std::exception_ptr& failure)
+        : source(source),
+          failure(failure),
+          view{sizeof view, source.rows, source.columns, Read, this} {}
 
-  static int32_t Read(const mx_backend_matrix* matrix, int64_t first, int64_t count, float* out) {
-    ExpertView& view = *static_cast<ExpertView*>(matrix->host_data);
-    const auto& [gate, up, down] = view.source_.matrices;
-    const MatrixSource& source = matrix == &view.gate_ ? gate : matrix == &view.up_ ? up : down;
+    const MatrixSource& source;
+    std::exception_ptr& failure;
+    mx_backend_matrix view;
+  };
+
+  static int32_t Read(const mx_backend_matrix* view, int64_t first, int64_t count, float* out) {
+    const Matrix& matrix = *static_cast<const Matrix*>(view->host_data);
+    const MatrixSource& source = matrix.source;
     try {
       if (first < 0 || count < 0 || count > source.rows - first || out == nullptr) {
         Fail(Code::kDevice, "a plugin asked for ", count, " rows from row ", first, " of ",
@@ -53,17 +59,16 @@ class ExpertView : Pinned {
       source.Slice(first, count).ReadAsFloats(out);
       return 0;
     } catch (...) {
-      view.read_failure_ = std::current_exception();
+      matrix.failure = std::current_exception();
       return 1;
     }
   }
 
-  const ExpertSource& source_;
-  mx_backend_matrix gate_;
-  mx_backend_matrix up_;
-  mx_backend_matrix down_;
-  mx_backend_expert expert_;
   std::exception_ptr read_failure_;
+  Matrix gate_;
+  Matrix up_;
+  Matrix down_;
+  mx_backend_expert expert_;
 };
 
 struct PluginExpert : Weights, Pinned {

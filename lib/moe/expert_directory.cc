@@ -1,7 +1,10 @@
 #include "moe/expert_directory.h"
 
 #include <algorithm>
+#include <functional>
 #include <utility>
+
+#include "moe/stopover.h"
 
 namespace mx {
 
@@ -29,18 +32,38 @@ int64_t ExpertDirectory::Footprint(int64_t layer, int64_t expert, int64_t device
 }
 
 Placement ExpertDirectory::Resolve(const proto::ExpertMap& map) const {
-  const auto footprints = [this](int64_t layer, int64_t expert, int64_t device) {
-    return Footprint(layer, expert, device);
-  };
-  Placement placement = Placement::Default(layers_, experts_, sites_, footprints);
-  placement.Apply(map, sites_);
+  const auto footprints = std::bind_front(&ExpertDirectory::Footprint, this);
+  Placement placement = Placement::FromMap(map, layers_, experts_, sites_, footprints);
   placement.Check(sites_, footprints);
   return placement;
 }
 
 void ExpertDirectory::SetMap(const proto::ExpertMap& map, LoadProgress progress) {
   const std::lock_guard lock(set_mutex_);
-  Publish(BuildTable(Resolve(map), progress));
+  const Placement target = Resolve(map);
+  const Placement old = table_ ? table_->placement : target;
+  // CPU groups draw on the host's memory together, which the budget guards.
+  const std::optional<Placement> stopover =
+      FindStopover(old, target, ~DevicesOfKind("cpu"), sites_,
+                   std::bind_front(&ExpertDirectory::Footprint, this));
+  if (!stopover) return Publish(BuildTable(target, progress));
+
+  Publish(BuildTable(*stopover, progress));
+  try {
+    Publish(BuildTable(target, progress));
+  } catch (...) {
+    GoBackTo(old, Failure::FromCurrentException());
+    throw;
+  }
+}
+
+void ExpertDirectory::GoBackTo(const Placement& old, const Failure& cause) {
+  try {
+    Publish(BuildTable(old, [](int64_t) {}));
+  } catch (const std::exception& error) {
+    Fail(cause.code(), cause.message(), "; the experts that had made room could not return (",
+         error.what(), "), and run on other devices");
+  }
 }
 
 ExpertTable ExpertDirectory::BuildTable(const Placement& placement, LoadProgress progress) const {

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "backends/expert_device.h"
+#include "base/failure.h"
 #include "base/pinned.h"
 #include "moe/placement.h"
 
@@ -43,7 +44,8 @@ class ExpertDirectory : Pinned {
   Placement Resolve(const proto::ExpertMap& map) const;
 
   // Loads what is new while steps go on, swaps tables, and evicts what is old once the last pass
-  // that uses it has ended. If it throws, the old table stands.
+  // that uses it has ended. If it throws, the old map stands or, after a
+  // stopover, is restored.
   void SetMap(const proto::ExpertMap& map, LoadProgress progress);
 
   // The table in force. Hold it briefly, for one pass at most: SetMap waits for it.
@@ -52,6 +54,7 @@ class ExpertDirectory : Pinned {
 
  private:
   ExpertTable BuildTable(const Placement& placement, LoadProgress progress) const;
+  void GoBackTo(const Placement& old, const Failure& cause);
   void Publish(ExpertTable table);
 
   std::vector<std::unique_ptr<ExpertDevice>> devices_;

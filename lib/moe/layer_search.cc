@@ -180,7 +180,7 @@ class Search {
     const double cost = Cost(0);
     if (!best_.holders.empty() && cost >= best_cost_ - 1e-9) return;
     best_cost_ = cost;
-    best_ = {load_.holders(), load_.Measure().busiest};
+    best_ = {load_.holders(), load_.Measure().busiest, cost * unit_};
   }
 
   void Shake() {

@@ -21,6 +21,8 @@ struct LayerProblem {
 struct LayerPlan {
   std::vector<DeviceSet> holders;
   double busiest_time;
+  // That time, and the penalties for new copies and replicas.
+  double cost;
 };
 
 // The time that the layer would take if its rows were shared out perfectly, with no transfers.

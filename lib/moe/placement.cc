@@ -1,6 +1,7 @@
 #include "moe/placement.h"
 
 #include <algorithm>
+#include <bit>
 #include <map>
 #include <numeric>
 
@@ -48,29 +49,44 @@ DeviceSet Holders(const proto::ExpertMap::Placement& placement, std::span<const 
 
 }  // namespace
 
-Placement Placement::Default(int64_t layers, int64_t experts, std::span<const Site> sites,
-                             Footprints footprints) {
+Placement Placement::FromMap(const proto::ExpertMap& map, int64_t layers, int64_t experts,
+                             std::span<const Site> sites, Footprints footprints) {
+  Placement defaults(layers, experts);
+  defaults.DealOut(Placement(layers, experts), sites, footprints);
   Placement placement(layers, experts);
-  std::vector<int64_t> used(sites.size());
-  std::vector<double> dealt(layers * sites.size());
-  // Expert by expert, so that a small device serves every layer and not only the first few.
-  for (int64_t expert = 0; expert < experts; ++expert) {
-    for (int64_t layer = 0; layer < layers; ++layer) {
-      double* count = &dealt[layer * sites.size()];
-      const auto finish = [&](int64_t device) { return (count[device] + 1) / sites[device].speed; };
-      int64_t best = -1;
-      for (int64_t device = 0; device < std::ssize(sites); ++device) {
-        const int64_t bytes = footprints(layer, expert, device);
-        if (bytes < 0 || bytes > sites[device].memory_bytes - used[device]) continue;
-        if (best < 0 || finish(device) < finish(best)) best = device;
+  placement.Apply(map, sites);
+  placement.DealOut(defaults, sites, footprints);
+  return placement;
+}
+
+// Gives a holder to each expert that has none: the preferred one if it has room.
+void Placement::DealOut(const Placement& preferred, std::span<const Site> sites,
+                        Footprints footprints) {
+  std::vector<int64_t> used = Usage(sites, footprints);
+  std::vector<double> dealt(layers_ * sites.size());
+  const auto deal = [&](int64_t layer, int64_t expert, DeviceSet among) {
+    double* count = &dealt[layer * sites.size()];
+    const auto finish = [&](int64_t device) { return (count[device] + 1) / sites[device].speed; };
+    int64_t best = -1;
+    for (int64_t device = 0; device < std::ssize(sites); ++device) {
+      const int64_t bytes = (among & Only(device)) != 0 ? footprints(layer, expert, device) : -1;
+      if (bytes < 0 || bytes > sites[device].memory_bytes - used[device]) continue;
+      if (best < 0 || finish(device) < finish(best)) best = device;
+    }
+    if (best < 0) return;
+    at(layer, expert) = Only(best);
+    used[best] += footprints(layer, expert, best);
+    ++count[best];
+  };
+  for (const bool anywhere : {false, true}) {
+    // Expert by expert, so that a small device serves every layer and not only the first few.
+    for (int64_t expert = 0; expert < experts_; ++expert) {
+      for (int64_t layer = 0; layer < layers_; ++layer) {
+        if (at(layer, expert) != 0) continue;
+        deal(layer, expert, anywhere ? ~DeviceSet{0} : preferred.at(layer, expert));
       }
-      if (best < 0) continue;
-      placement.at(layer, expert) = Only(best);
-      used[best] += footprints(layer, expert, best);
-      ++count[best];
     }
   }
-  return placement;
 }
 
 void Placement::Apply(const proto::ExpertMap& map, std::span<const Site> sites) {
@@ -85,28 +101,32 @@ void Placement::Apply(const proto::ExpertMap& map, std::span<const Site> sites) 
   }
 }
 
-void Placement::Check(std::span<const Site> sites, Footprints footprints) const {
+std::vector<int64_t> Placement::Usage(std::span<const Site> sites, Footprints footprints) const {
   std::vector<int64_t> used(sites.size());
-  for (int64_t layer = 0; layer < layers_; ++layer) {
-    for (int64_t expert = 0; expert < experts_; ++expert) {
-      if (at(layer, expert) == 0) {
-        Fail(Code::kOutOfMemory, "expert ", expert, " of layer ", layer,
-             " has no home: no device that can run it has room, among ",
-             JoinNames(sites, [](const Site& site) {
-               return Concat(site.name, " (", FormatBytes(site.memory_bytes), ")");
-             }));
+  for (int64_t slot = 0; slot < std::ssize(holders_); ++slot) {
+    for (DeviceSet rest = holders_[slot]; rest != 0; rest &= rest - 1) {
+      const int device = std::countr_zero(rest);
+      const int64_t bytes = footprints(slot / experts_, slot % experts_, device);
+      if (bytes < 0) {
+        Fail(Code::kUnsupported, "expert map: ", sites[device].name, " cannot run expert ",
+             slot % experts_, " of layer ", slot / experts_);
       }
-      for (int64_t device = 0; device < std::ssize(sites); ++device) {
-        if ((at(layer, expert) & Only(device)) == 0) continue;
-        const int64_t bytes = footprints(layer, expert, device);
-        if (bytes < 0) {
-          Fail(Code::kUnsupported, "expert map: ", sites[device].name, " cannot run expert ",
-               expert, " of layer ", layer);
-        }
-        used[device] += bytes;
-      }
+      used[device] += bytes;
     }
   }
+  return used;
+}
+
+void Placement::Check(std::span<const Site> sites, Footprints footprints) const {
+  if (const auto homeless = std::ranges::find(holders_, DeviceSet{0}); homeless != holders_.end()) {
+    const int64_t slot = homeless - holders_.begin();
+    Fail(Code::kOutOfMemory, "expert ", slot % experts_, " of layer ", slot / experts_,
+         " has no home: no device that can run it has room, among ",
+         JoinNames(sites, [](const Site& site) {
+           return Concat(site.name, " (", FormatBytes(site.memory_bytes), ")");
+         }));
+  }
+  const std::vector<int64_t> used = Usage(sites, footprints);
   for (size_t device = 0; device < sites.size(); ++device) {
     if (used[device] <= sites[device].memory_bytes) continue;
     Fail(Code::kOutOfMemory, "expert map: it puts ", FormatBytes(used[device]), " on ",

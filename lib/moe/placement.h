@@ -42,13 +42,16 @@ class Placement {
     return std::span(holders_).subspan(index * experts_, experts_);
   }
 
-  // Deals each layer's experts out in proportion to the devices' speeds, while they have room.
-  // An expert that fits nowhere is left with no holder.
-  static Placement Default(int64_t layers, int64_t experts, std::span<const Site> sites,
-                           Footprints footprints);
+  std::span<const DeviceSet> all() const { return holders_; }
 
-  // Moves the experts that `map` names. Fails on an unknown device or an index out of range.
-  void Apply(const proto::ExpertMap& map, std::span<const Site> sites);
+  // Experts that `map` does not name keep their default places: dealt out in proportion to the
+  // devices' speeds, while they have room. One that fits nowhere is left with no holder. Fails on
+  // an unknown device or an index out of range.
+  static Placement FromMap(const proto::ExpertMap& map, int64_t layers, int64_t experts,
+                           std::span<const Site> sites, Footprints footprints);
+
+  // The bytes on each device. Fails if one holds an expert that it cannot run.
+  std::vector<int64_t> Usage(std::span<const Site> sites, Footprints footprints) const;
   // Fails on an expert with no home, or on a device that cannot run or hold its share.
   void Check(std::span<const Site> sites, Footprints footprints) const;
 
@@ -56,6 +59,9 @@ class Placement {
   proto::ExpertMap ToMap(std::span<const Site> sites) const;
 
  private:
+  void Apply(const proto::ExpertMap& map, std::span<const Site> sites);
+  void DealOut(const Placement& preferred, std::span<const Site> sites, Footprints footprints);
+
   int64_t layers_;
   int64_t experts_;
   std::vector<DeviceSet> holders_;

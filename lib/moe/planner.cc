@@ -20,6 +20,10 @@ struct Fleet {
   std::vector<int64_t> expert_bytes;
 
   int64_t size() const { return std::ssize(sites); }
+  bool TransfersCost() const {
+    return std::ranges::any_of(paces,
+                               [](const DevicePace& pace) { return pace.transfer_cost > 0; });
+  }
   int64_t Slots(int64_t device, int64_t at_most) const {
     const int64_t bytes = expert_bytes[device];
     return bytes > 0 ? std::min(sites[device].memory_bytes / bytes, at_most) : 0;
@@ -78,10 +82,8 @@ Fleet ProfiledFleet(const Profile& profile, std::span<const PlanTarget> targets)
 }
 
 Placement ProfiledPlacement(const Profile& profile, const Fleet& fleet) {
-  Placement placement = Placement::Default(profile.layers(), profile.experts(), fleet.sites,
-                                           [](int64_t, int64_t, int64_t) { return int64_t{0}; });
-  placement.Apply(profile.message().map(), fleet.sites);
-  return placement;
+  return Placement::FromMap(profile.message().map(), profile.layers(), profile.experts(),
+                            fleet.sites, [](int64_t, int64_t, int64_t) { return int64_t{0}; });
 }
 
 // The same placement in another fleet's numbering, less the copies on devices that it lacks.
@@ -120,16 +122,67 @@ void CheckPlannable(const Profile& profile, std::span<const int64_t> slots) {
   }
 }
 
-// Layers run one after another, so each is evened out by itself, within an equal share of the
-// slots that are left.
-LayerPlan PlanLayer(const LayerDemand& demand, const Fleet& fleet,
-                    std::span<const DeviceSet> current, int64_t layers_left,
-                    std::span<const int64_t> free_slots) {
-  std::vector<int64_t> share;
-  for (const int64_t slots : free_slots) share.push_back(CeilDiv(slots, layers_left));
-  const int64_t spare = std::accumulate(free_slots.begin(), free_slots.end(), int64_t{0}) -
-                        std::ssize(current) * (layers_left - 1);
-  return SearchLayer({demand, fleet.paces, share, spare, current});
+std::vector<int64_t> CopiesOnEach(std::span<const DeviceSet> holders, int64_t devices) {
+  std::vector<int64_t> copies(devices);
+  for (const DeviceSet set : holders) {
+    for (DeviceSet rest = set; rest != 0; rest &= rest - 1) ++copies[std::countr_zero(rest)];
+  }
+  return copies;
+}
+
+// What each device would have left over; unset if the placement does not work on them.
+std::optional<std::vector<int64_t>> SpareSlots(const Placement& placement,
+                                               std::vector<int64_t> slots) {
+  if (std::ranges::count(placement.all(), DeviceSet{0}) > 0) return std::nullopt;
+  std::ranges::transform(slots, CopiesOnEach(placement.all(), std::ssize(slots)), slots.begin(),
+                         std::minus());
+  return std::ranges::min(slots) >= 0 ? std::optional(slots) : std::nullopt;
+}
+
+struct Candidate {
+  Placement placement;
+  double time = 0;
+  double cost = 0;
+};
+
+// Layers run one after another, so each is evened out by itself. It gets an equal share of the
+// slots that are still free and, with `keep_slots`, also those that it holds now.
+Candidate PlanLayers(const Profile& profile, const Fleet& fleet, const Placement& current,
+                     std::vector<int64_t> free_slots, bool keep_slots) {
+  Candidate result = {Placement(profile.layers(), profile.experts())};
+  for (int64_t layer = 0; layer < profile.layers(); ++layer) {
+    const int64_t layers_left = profile.layers() - layer;
+    std::vector<int64_t> slots = CopiesOnEach(
+        keep_slots ? current.layer(layer) : std::span<const DeviceSet>(), fleet.size());
+    int64_t all_slots = keep_slots ? 0 : -profile.experts() * (layers_left - 1);
+    for (int64_t device = 0; device < fleet.size(); ++device) {
+      const int64_t held = slots[device];
+      slots[device] += CeilDiv(free_slots[device], layers_left);
+      free_slots[device] += held;
+      all_slots += free_slots[device];
+    }
+
+    const LayerDemand demand(profile, layer, fleet.TransfersCost());
+    const LayerPlan found =
+        SearchLayer({demand, fleet.paces, slots, all_slots, current.layer(layer)});
+    std::ranges::copy(found.holders, &result.placement.at(layer, 0));
+    std::ranges::transform(free_slots, CopiesOnEach(found.holders, fleet.size()),
+                           free_slots.begin(), std::minus());
+    result.time += found.busiest_time;
+    result.cost += found.cost;
+  }
+  return result;
+}
+
+// Sharing all slots anew can mend a map that starves some layers, and keeping them is never worse
+// than the map as it is.
+Candidate BestPlan(const Profile& profile, const Fleet& fleet, const Placement& current,
+                   const std::vector<int64_t>& slots) {
+  Candidate anew = PlanLayers(profile, fleet, current, slots, /*keep_slots=*/false);
+  const auto spare = SpareSlots(current, slots);
+  if (!spare || std::ranges::min(slots) == std::ssize(current.all())) return anew;
+  Candidate kept = PlanLayers(profile, fleet, current, *spare, /*keep_slots=*/true);
+  return kept.cost <= anew.cost ? kept : anew;
 }
 
 }  // namespace
@@ -144,43 +197,36 @@ std::vector<PlanTarget> ProfiledTargets(const Profile& profile) {
 
 Plan PlanExpertMap(const Profile& profile, std::span<const PlanTarget> targets) {
   Fleet fleet;
-  std::vector<int64_t> free_slots;
+  std::vector<int64_t> slots;
   for (const PlanTarget& target : targets) {
     AddTarget(profile, target, fleet);
-    free_slots.push_back(fleet.Slots(fleet.size() - 1, profile.layers() * profile.experts()));
+    slots.push_back(fleet.Slots(fleet.size() - 1, profile.layers() * profile.experts()));
   }
-  CheckPlannable(profile, free_slots);
+  CheckPlannable(profile, slots);
   const Fleet old_fleet = ProfiledFleet(profile, targets);
   const Placement old_placement = ProfiledPlacement(profile, old_fleet);
   const Placement current = Renumbered(old_placement, old_fleet, fleet);
-  const bool transfers_cost =
-      std::ranges::any_of(targets, [](const PlanTarget& t) { return t.transfer_cost > 0; });
+  const Candidate best = BestPlan(profile, fleet, current, slots);
 
   Plan plan;
-  Placement placement(profile.layers(), profile.experts());
+  plan.time_after = best.time;
   double even_time = 0;
   for (int64_t layer = 0; layer < profile.layers(); ++layer) {
-    const LayerDemand demand(profile, layer, transfers_cost);
-    const LayerPlan found =
-        PlanLayer(demand, fleet, current.layer(layer), profile.layers() - layer, free_slots);
+    const LayerDemand demand(profile, layer, fleet.TransfersCost());
     even_time += EvenTime(demand, fleet.paces);
     plan.time_before += BusiestTime(demand, old_fleet, old_placement.layer(layer));
-    plan.time_after += found.busiest_time;
-    for (int64_t expert = 0; expert < profile.experts(); ++expert) {
-      placement.at(layer, expert) = found.holders[expert];
-      plan.replicas += std::popcount(found.holders[expert]) - 1;
-      for (DeviceSet rest = found.holders[expert]; rest != 0; rest &= rest - 1) {
-        const int device = std::countr_zero(rest);
-        --free_slots[device];
-        if ((current.at(layer, expert) & Only(device)) != 0) continue;
-        ++plan.new_copies;
-        plan.new_bytes += fleet.expert_bytes[device];
-      }
+  }
+  for (size_t expert = 0; expert < current.all().size(); ++expert) {
+    const DeviceSet holders = best.placement.all()[expert];
+    plan.replicas += std::popcount(holders) - 1;
+    for (DeviceSet added = holders & ~current.all()[expert]; added != 0; added &= added - 1) {
+      ++plan.new_copies;
+      plan.new_bytes += fleet.expert_bytes[std::countr_zero(added)];
     }
   }
   plan.time_before /= even_time;
   plan.time_after /= even_time;
-  plan.map = placement.ToMap(fleet.sites);
+  plan.map = best.placement.ToMap(fleet.sites);
   return plan;
 }
 

@@ -7,6 +7,7 @@
 #include "base/system.h"
 #include "model/decoder.h"
 #include "model/precision.h"
+#include "runtime/device_list.h"
 
 namespace mx {
 namespace {
@@ -26,6 +27,7 @@ void FillDefaults(ModelOptions& options, const ModelSpec& spec) {
   CheckOption("max_batch_tokens", options.max_batch_rows, kMaxBatchRows);
   CheckOption("context_length", options.context_length, spec.context_length);
   CheckOption("memory_limit", options.memory_limit, INT64_MAX);
+  ParseDeviceList(options.devices);
   if (options.threads == 0) options.threads = DefaultThreadCount();
   if (options.max_batch_rows == 0) options.max_batch_rows = kDefaultBatchRows;
   if (options.context_length == 0) options.context_length = spec.context_length;

@@ -26,7 +26,9 @@ CompletionQueue::~CompletionQueue() {
   std::unique_lock lock(mutex_);
   for (const auto& [job, entry] : outstanding_) job->cancelled = true;
   changed_.wait(lock, [&] { return finished_.size() == outstanding_.size(); });
-  for (const auto& [job, entry] : outstanding_) job->cancelled = false;
+  for (const auto& [job, entry] : outstanding_) {
+    if (entry.session->Unpark()) job->cancelled = false;
+  }
 }
 
 void CompletionQueue::Submit(std::span<const Submission> submissions) {
@@ -42,6 +44,12 @@ void CompletionQueue::Submit(std::span<const Submission> submissions) {
   }
 
   std::unique_lock lock(mutex_);
+  if (std::ssize(outstanding_) + std::ssize(entries) > capacity_) {
+    std::erase_if(finished_, [&](Job* job) {
+      return outstanding_.at(job).session->closed() && outstanding_.erase(job) > 0;
+    });
+    changed_.notify_all();
+  }
   if (std::ssize(outstanding_) + std::ssize(entries) > capacity_) {
     Fail(Code::kBusy, "the queue is full: it holds ", outstanding_.size(), " steps of at most ",
          capacity_, ", and ", entries.size(), " more were submitted");
@@ -60,6 +68,7 @@ void CompletionQueue::Submit(std::span<const Submission> submissions) {
 
 void CompletionQueue::OnFinished(Job& job) noexcept {
   const std::lock_guard lock(mutex_);
+  static_cast<Session&>(job).Park();
   finished_.push_back(&job);
   changed_.notify_all();
 }
@@ -75,7 +84,7 @@ std::optional<Completion> CompletionQueue::Wait(Clock::time_point deadline) {
     lock.unlock();
 
     const auto& [session, tag] = node.mapped();
-    if (session->closed()) continue;
+    if (!session->Unpark()) continue;
     try {
       return Completion{tag, session->EndStep(), std::nullopt};
     } catch (...) {

@@ -12,7 +12,7 @@ Model::Model(Blueprint blueprint)
     : blueprint_(std::move(blueprint)),
       default_sampling_(SamplingSettings::FromGenerationConfig(
           Json::ReadIfPresent(blueprint_.folder / "generation_config.json"), spec())),
-      tokenizer_(Tokenizer::IsIn(blueprint_.folder) ? Tokenizer::Open(blueprint_.folder) : nullptr),
+      tokenizer_(OpenTokenizer()),
       hardware_(blueprint_.options),
       directory_(hardware_.OpenDevices(blueprint_.options.weights), blueprint_.sources.experts,
                  spec().layers),
@@ -22,6 +22,17 @@ Model::Model(Blueprint blueprint)
   // The callback may not outlive the load, and the directory has the sources that it needs.
   blueprint_.options.progress = nullptr;
   blueprint_.sources = {};
+}
+
+// A model still takes ids if its tokenizer is missing or of a kind that we do not run.
+std::shared_ptr<const Tokenizer> Model::OpenTokenizer() {
+  try {
+    return Tokenizer::Open(blueprint_.folder);
+  } catch (const Error& error) {
+    if (Tokenizer::IsIn(blueprint_.folder) && error.code() != Code::kUnsupported) throw;
+    why_no_tokenizer_ = Failure::FromCurrentException();
+    return nullptr;
+  }
 }
 
 Trunk Model::LoadWeights() {
@@ -59,8 +70,7 @@ Trunk Model::LoadWeights() {
 
 const std::shared_ptr<const Tokenizer>& Model::tokenizer() const {
   if (!tokenizer_) {
-    Fail(Code::kNotFound, blueprint_.folder.string(),
-         " has neither tokenizer.model nor tokenizer.json, so the model takes only token ids");
+    Fail(why_no_tokenizer_.code(), why_no_tokenizer_.message(), ", so the model takes only ids");
   }
   return tokenizer_;
 }

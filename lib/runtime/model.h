@@ -27,7 +27,7 @@ class Model : Pinned {
   int threads() const { return hardware_.threads(); }
 
   bool has_tokenizer() const { return tokenizer_ != nullptr; }
-  // Fails if the folder had none.
+  // Fails, with the reason, if there is none.
   const std::shared_ptr<const Tokenizer>& tokenizer() const;
 
   Backend& backend() { return hardware_.backend(); }
@@ -36,10 +36,12 @@ class Model : Pinned {
   Scheduler& scheduler() { return scheduler_; }
 
  private:
+  std::shared_ptr<const Tokenizer> OpenTokenizer();
   Trunk LoadWeights();
 
   Blueprint blueprint_;
   SamplingSettings default_sampling_;
+  Failure why_no_tokenizer_{Code::kNotFound};
   std::shared_ptr<const Tokenizer> tokenizer_;
   Hardware hardware_;
   MemoryBudget::Lease workspace_;

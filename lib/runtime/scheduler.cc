@@ -124,14 +124,14 @@ bool Scheduler::Execute() {
   batch_.wanted_rows.clear();
   job_of_sequence_.clear();
 
-  // Every job gets a row, so that none stalls behind a long prompt. The rest go oldest first.
-  int64_t spare_rows = max_rows_ - std::ssize(round_);
-  for (Job* job : round_) {
+  // Each job gets an equal share of the rows, and what short ones leave goes to the longer.
+  std::ranges::sort(round_, {}, [](const Job* job) { return job->sequence->pending(); });
+  for (int64_t jobs_left = std::ssize(round_); Job * job : round_) {
+    const int64_t share = (max_rows_ - std::ssize(batch_.tokens)) / jobs_left--;
     try {
-      const int64_t rows = std::min(job->sequence->pending(), 1 + spare_rows);
-      job->sequence->Join(batch_, rows, job->first_wanted_position);
+      job->sequence->Join(batch_, std::min(job->sequence->pending(), share),
+                          job->first_wanted_position);
       job_of_sequence_.push_back(job);
-      spare_rows -= rows - 1;
     } catch (...) {
       job->failure = Failure::FromCurrentException();
     }

@@ -37,8 +37,13 @@ void Sequence::RerunFrom(int64_t position) {
 
 void Sequence::Join(Batch& batch, int64_t rows, int64_t first_wanted_position) {
   const int64_t end = cached_ + rows;
-  while (std::ssize(pages_) * kPagePositions < end) {
-    pages_.push_back(backend_.AllocateKvPage(spec_.attention));
+  try {
+    while (std::ssize(pages_) * kPagePositions < end) {
+      pages_.push_back(backend_.AllocateKvPage(spec_.attention));
+    }
+  } catch (...) {
+    RerunFrom(cached_);  // gives back the pages just taken
+    throw;
   }
   if (traces_ && end > traced_) trace_.resize(end * ChoicesPerToken());
 

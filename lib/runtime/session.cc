@@ -33,6 +33,12 @@ Session::Session(std::shared_ptr<Model> model, bool traces_routing)
 void Session::Close() {
   closed_ = true;
   Cancel();
+  if (parked_.exchange(false)) sequence_.Truncate(0);
+}
+
+void Session::Park() {
+  parked_ = true;
+  if (closed_ && parked_.exchange(false)) sequence_.Truncate(0);
 }
 
 void Session::SetSampling(SamplingSettings settings) {
@@ -76,6 +82,15 @@ void Session::Rewind(int64_t length) {
   if (length < logits_length_) logits_length_ = 0;
   StartAnswer();
   generated_ = still_generated;
+  if (generated_ == 0 || !model_->has_tokenizer()) return;
+
+  // Replaying the answer brings back the text that was being held at that point.
+  stream_.emplace(*model_->tokenizer(), tokens().first(length - generated_));
+  for (const int32_t id : tokens().last(generated_)) {
+    std::string shown;
+    stream_->Push(id, shown);
+    stop_strings_.Filter(shown);
+  }
 }
 
 void Session::Prepare(int64_t first_wanted, bool reuse_logits) {

@@ -90,6 +90,10 @@ class Session final : public Job {
   // The application has let go of the session, so nothing more is to be reported of it.
   void Close();
   bool closed() const { return closed_; }
+  // While a finished step waits in a queue, closing the session frees its KV cache at once.
+  void Park();
+  // Returns false if the session has been closed.
+  bool Unpark() { return parked_.exchange(false) && !closed_; }
 
  private:
   void TakeLogits(int64_t position, std::span<const float> logits) override;
@@ -101,6 +105,7 @@ class Session final : public Job {
   std::shared_ptr<Model> model_;
   std::atomic<bool> claimed_ = false;
   std::atomic<bool> closed_ = false;
+  std::atomic<bool> parked_ = false;
   std::optional<Clock::duration> timeout_;
 
   Sequence sequence_;

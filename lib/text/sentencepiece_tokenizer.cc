@@ -2,6 +2,7 @@
 
 #include <charconv>
 #include <mutex>
+#include <set>
 
 #include <sentencepiece_model.pb.h>
 #include <sentencepiece_processor.h>
@@ -55,10 +56,15 @@ class SentencePieceTokenizer : public Tokenizer {
     if (!processor_.model_proto().has_normalizer_spec()) {
       Fail(Code::kBadFile, file.string(), " is cut short: it has no normaliser settings");
     }
+    const bool legacy =
+        !folder || Json::ReadIfPresent(*folder / "tokenizer_config.json")["legacy"].BoolOr(true);
     const int own_size = processor_.GetPieceSize();
     for (int id = 0; id < own_size; ++id) AddOwnPiece(id);
     for (const AddedToken& token : folder ? ReadAddedTokens(*folder) : std::vector<AddedToken>()) {
-      if (token.id >= own_size) AddToken(token);
+      // Fine-tunes also rename the spare tokens of the vocabulary.
+      if (token.id < own_size && token.content == processor_.IdToPiece(token.id)) continue;
+      AddToken(token);
+      if (!legacy) unprefixed_after_.insert(token.id);
     }
     if (processor_.bos_id() >= 0) bos_ = processor_.bos_id();
     adds_bos_ = bos_.has_value();
@@ -86,8 +92,8 @@ class SentencePieceTokenizer : public Tokenizer {
   void EncodeValid(std::string_view text, EncodeOptions options,
                    std::vector<int32_t>& ids) const override {
     added_.Split(text, options.parse_control, ids, [&](std::string_view stretch, bool at_start) {
-      const SentencePieceProcessor& processor =
-          at_start && options.continues ? Unprefixed() : processor_;
+      const bool continues = at_start ? options.continues : unprefixed_after_.contains(ids.back());
+      const SentencePieceProcessor& processor = continues ? Unprefixed() : processor_;
       std::vector<int> stretch_ids;
       Check(processor.Encode({stretch.data(), stretch.size()}, &stretch_ids));
       ids.insert(ids.end(), stretch_ids.begin(), stretch_ids.end());
@@ -114,6 +120,7 @@ class SentencePieceTokenizer : public Tokenizer {
 
   SentencePieceProcessor processor_;
   AddedTokens added_;
+  std::set<int32_t> unprefixed_after_;
   mutable std::mutex mutex_;
   mutable std::unique_ptr<SentencePieceProcessor> unprefixed_;
 };

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "base/error.h"
 #include "text/utf8.h"
 
 namespace mx {
@@ -29,10 +28,7 @@ void TextStream::Flush(std::string& text) { DrainUtf8(partial_character_, text, 
 std::string Decode(const Tokenizer& tokenizer, std::span<const int32_t> ids) {
   std::string text;
   TextStream stream(tokenizer);
-  for (const int32_t id : ids) {
-    if (id < 0) Fail(Code::kInvalidArgument, "token id ", id, " is out of range");
-    stream.Push(id, text);
-  }
+  for (const int32_t id : ids) stream.Push(id, text);
   stream.Flush(text);
   return text;
 }

@@ -113,6 +113,12 @@ def test_the_example_plugin_runs_half_of_the_experts(prefix, tmp_path, record_pr
     assert all(device["rows"] > 100 for device in mx_json("experts", *common, *placed)["devices"])
 
 
+def test_a_plugin_may_copy_a_matrix_struct(prefix, tmp_path):
+    copying = "mx_backend_matrix copy = *matrix; return copy.read(&copy,"
+    plugin = build_plugin(prefix, tmp_path, "return matrix->read(matrix,", copying)
+    assert "FAILED" not in mx("check-backend", plugin)
+
+
 @pytest.mark.parametrize(
     ("old", "new", "words"),
     [

@@ -169,5 +169,39 @@ TEST_F(Plugins, TheirDevicesAreListed) {
   for (const mx_device_info& device : devices) EXPECT_GT(device.memory_bytes, 0);
 }
 
+TEST_F(Plugins, AFullDeviceSwapsItsExpertsWithoutOverflowing) {
+  const ExpertMap first = OnPlugin({0, 1});
+  const Model model = Load(TinyFolder(), {.devices = "test:0=300K,cpu:0", .map = first.get()});
+  int fail_at = -1;
+  plugin_.on_load = [&] {
+    EXPECT_LT(plugin_.loads - plugin_.evictions, 4);
+    return fail_at-- != 0;
+  };
+  model.SetExpertMap(OnPlugin({2, 3}));
+  const std::string map = model.GetExpertMap().Serialize(MX_FORMAT_JSON);
+  const Bits expected = Generate(model, RandomIds(9, 1), 2);
+  EXPECT_EQ(model.GetExpertMap().Lookup(1, 3), "test:0");
+
+  for (int good_loads = 0; good_loads < 4; ++good_loads) {
+    fail_at = good_loads;
+    EXPECT_TRUE(Fails([&] { model.SetExpertMap(first); }, MX_ERROR_DEVICE, {"planted fault"}));
+    EXPECT_EQ(model.GetExpertMap().Serialize(MX_FORMAT_JSON), map);
+    EXPECT_EQ(Generate(model, RandomIds(9, 1), 2), expected);
+  }
+  plugin_.on_load = [] { return false; };
+  EXPECT_TRUE(Fails([&] { model.SetExpertMap(first); }, MX_ERROR_DEVICE, {"could not return"}));
+  EXPECT_EQ(Generate(model, RandomIds(9, 1), 2), Generate(Load(TinyFolder()), RandomIds(9, 1), 2));
+}
+
+TEST_F(Plugins, ASwapBetweenFullDevicesIsRefused) {
+  const Model model = Load(TinyFolder(), {.devices = "test:0=550K,test:1=550K"});
+  ExpertMap swapped;
+  swapped.Place({}, {{0}}, "test:1");
+  swapped.Place({}, {{1}}, "test:0");
+  EXPECT_TRUE(Fails([&] { model.SetExpertMap(swapped); }, MX_ERROR_OUT_OF_MEMORY,
+                    {"test:0", "while they move"}));
+  EXPECT_EQ(plugin_.evictions, 0);
+}
+
 }  // namespace
 }  // namespace mx::test

@@ -42,6 +42,7 @@ def test_score_gives_the_same_digits_with_any_threads_and_map(tiny_mixtral, tmp_
     expected = mx_json(*score, "--threads", 1)
     assert len(expected["logprobs"]) == 3
     assert mx_json(*score, *TWO_GROUPS, "--expert-map", tmp_path / "map.json") == expected
+    assert mx_json("score", tiny_mixtral, "--ids", "1, 05, 09, 0200") == expected
     assert mx_json("score", tiny_mixtral, "--ids", "1") == {"logprobs": []}
 
 
@@ -72,6 +73,9 @@ def test_info_and_devices(tiny_mixtral):
         ["score", "MODEL", "--ids", ""],
         ["score", "MODEL", "--ids", ","],
         ["score", "MODEL", "--ids", "1,4294967297"],
+        ["score", "MODEL", "--ids", "1,,5"],
+        ["run", "MODEL", "a", "--temperature", "nan"],
+        ["run", "MODEL", "a", "--memory", "0.5"],
         ["bench", "MODEL", "--prompt", "0"],
         ["experts", "MODEL"],
     ],

@@ -168,5 +168,13 @@ TEST(ExpertMaps, FilesRoundTripAndCutOnesAreRefused) {
   EXPECT_EQ(std::distance(std::filesystem::directory_iterator(folder.path()), {}), 2);
 }
 
+TEST(ExpertMaps, NamedExpertsComeBeforeDefaultsOnAFullDevice) {
+  const Model model = Load(TinyFolder(), {.devices = "cpu:0,cpu:1=300K"});
+  model.SetExpertMap(
+      ExpertMap::Parse(R"({"placements": [{"experts": [6], "devices": ["cpu:1"]}]})"));
+  EXPECT_EQ(model.GetExpertMap().Lookup(1, 6), "cpu:1");
+  EXPECT_LE(model.Devices()[1].used_bytes, 300 << 10);
+}
+
 }  // namespace
 }  // namespace mx::test

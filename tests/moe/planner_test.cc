@@ -192,5 +192,17 @@ TEST(Planner, ItsMapEvensOutARealRun) {
   EXPECT_NEAR(static_cast<double>(model.GetProfile().Device(1).rows), 400, 20);
 }
 
+TEST(Planner, NeverMakesAMapThatFitsWorse) {
+  std::mt19937 random(4);
+  for (int trial = 0; trial < 6; ++trial) {
+    // The fast device's slots are all in the layer that has most of the work.
+    const Problem problem = {{Skewed(4, random), {1, 1, 1, 1}}, {1, 8}, {8, 4}};
+    json profile = problem.ToJson();
+    profile["map"]["placements"].push_back({{"layers", {0}}, {"devices", {"cpu:1"}}});
+    const Plan plan = PlanFor(profile);
+    EXPECT_LE(plan.report.time_after, plan.report.time_before * (1 + 1e-9));
+  }
+}
+
 }  // namespace
 }  // namespace mx::test

@@ -128,6 +128,16 @@ def test_a_fine_tunes_tokens_on_top_of_sentencepiece(test_data, tmp_path):
     assert max(tokenizer.encode("<|im_end|>")) < 32000
 
 
+def test_a_fine_tune_that_renames_a_spare_token(test_data, tmp_path):
+    shutil.copyfile(test_data / SENTENCEPIECE_FILES[2], tmp_path / "tokenizer.model")
+    added = {"10": {"content": "<|im_start|>", "special": True}, "32768": {"content": "<tool>"}}
+    config = {"added_tokens_decoder": added, "legacy": False}
+    (tmp_path / "tokenizer_config.json").write_text(json.dumps(config))
+    tokenizer = Tokenizer(tmp_path)
+    assert tokenizer.encode("<|im_start|>", parse_control=True) == [10]
+    assert tokenizer.decode(tokenizer.encode("foo<tool>bar")) == "foo<tool>bar"
+
+
 def test_a_cut_sentencepiece_file_is_refused(test_data, tmp_path):
     whole = (test_data / SENTENCEPIECE_FILES[0]).read_bytes()
     for size in [0, *range(200_000, 200_020), len(whole) - 1]:

@@ -205,5 +205,14 @@ TEST_F(Passes, FreeingAQueueGivesItsSessionsBack) {
   EXPECT_EQ(Generate(sessions[2], 2), Generate(model_, RandomIds(3, 2), 2));
 }
 
+TEST(Queues, AShortPromptDoesNotWaitForALongOne) {
+  const Model model = Load(TinyFolder(), {.max_batch_tokens = 32});
+  std::vector<Session> sessions;
+  for (const int length : {400, 40}) sessions.push_back(Start(model, RandomIds(length, 1)));
+  const Queue queue(model);
+  queue.Submit(sessions);
+  EXPECT_EQ(queue.Wait().value().session, sessions[1].get());
+}
+
 }  // namespace
 }  // namespace mx::test

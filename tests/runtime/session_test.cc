@@ -192,14 +192,68 @@ TEST_F(Sessions, ASlidingWindowBoundsKvMemory) {
   EXPECT_EQ(Generate(model, RandomIds(600, 1), 2), Generate(Load(folder), RandomIds(600, 1), 2));
 }
 
-TEST_F(Sessions, ValuesPastF16AreAnErrorNotAWrongResult) {
-  TinyMixtral large;
-  for (float& value : large.tensors["model.layers.0.self_attn.v_proj.weight"].values) value *= 1e5F;
+TEST_F(Sessions, KeysOrValuesPastF16AreAnErrorNotAWrongResult) {
+  for (const std::string matrix : {"k", "v"}) {
+    TinyMixtral large;
+    for (float& value : large.tensors["model.layers.0.self_attn." + matrix + "_proj.weight"].values)
+      value *= 1e5F;
+    const TempFolder folder;
+    large.Save(folder);
+    EXPECT_TRUE(
+        Fails([&] { Generate(Load(folder), RandomIds(4, 1), 1); }, MX_ERROR_NUMERIC, {"f32"}));
+    EXPECT_NO_THROW(Generate(Load(folder, {.kv = MX_KV_F32}), RandomIds(4, 1), 1));
+  }
+}
+
+TEST_F(Sessions, ANanSpoilsNothingBeforeIt) {
+  TinyMixtral damaged;
+  damaged.tensors["model.embed_tokens.weight"].values[0] = NAN;
   const TempFolder folder;
-  large.Save(folder);
-  EXPECT_TRUE(
-      Fails([&] { Generate(Load(folder), RandomIds(4, 1), 1); }, MX_ERROR_NUMERIC, {"f32"}));
-  EXPECT_NO_THROW(Generate(Load(folder, {.kv = MX_KV_F32}), RandomIds(4, 1), 1));
+  damaged.Save(folder);
+  std::vector<int32_t> prompt = RandomIds(90, 1);
+  prompt[20] = 0;
+  Session session = Start(Load(folder, {.max_batch_tokens = 40}), prompt);
+  EXPECT_TRUE(Fails([&] { session.Step(); }, MX_ERROR_NUMERIC));
+  session.Rewind(20);
+  EXPECT_EQ(Generate(session, 2), Generate(model_, std::span(prompt).first(20), 2));
+}
+
+TEST_F(Sessions, RewindingBringsBackHeldText) {
+  const mx_string stop = {"ab", -1};
+  sampling_.stop_strings = &stop;
+  sampling_.stop_string_count = 1;
+  session_.Append("z");
+  Force(Letter('a'), sampling_);
+  Force(Letter('x'), sampling_);
+  session_.Rewind(std::ssize(Tokens()) - 1);
+  EXPECT_EQ(Force(Letter('b'), sampling_).finish, MX_FINISH_STOP_STRING);
+}
+
+TEST_F(Sessions, FailedAndFreedStepsGiveTheirKvMemoryBack) {
+  const Model model = Load(TinyFolder(), {.memory_limit = MemoryWithPages(model_, 1)});
+  Session too_long = Start(model, RandomIds(70, 1));
+  EXPECT_TRUE(Fails([&] { too_long.Step(); }, MX_ERROR_OUT_OF_MEMORY));
+
+  const Queue queue(model, 1);
+  for (int round = 0; round < 3; ++round) {
+    std::optional<Session> abandoned = Start(model, RandomIds(5, 1));
+    queue.Submit(*abandoned);
+    // Steps end in order, so the queued one has finished, and holds the only page.
+    EXPECT_TRUE(Fails([&] { Generate(model, RandomIds(9, 2), 1); }, MX_ERROR_OUT_OF_MEMORY));
+    abandoned.reset();
+    EXPECT_NO_THROW(Generate(model, RandomIds(9, 2), 1));
+  }
+}
+
+TEST_F(Sessions, AnUnsupportedTokenizerLeavesIdsWorking) {
+  const TempFolder folder;
+  TinyMixtral().Save(folder);
+  folder.Write("tokenizer.json", R"({"model": {"type": "WordPiece"}})");
+  Session session = Start(Load(folder), RandomIds(4, 1));
+  EXPECT_TRUE(Fails([&] { session.Append("a"); }, MX_ERROR_UNSUPPORTED, {"WordPiece", "only ids"}));
+  EXPECT_EQ(Generate(session, 1), Generate(model_, RandomIds(4, 1), 1));
+  EXPECT_TRUE(Fails([&] { model_.GetTokenizer().Decode(std::vector{kVocabulary}); },
+                    MX_ERROR_INVALID_ARGUMENT, {"301"}));
 }
 
 }  // namespace

@@ -1,6 +1,8 @@
 #include "backends/cpu/attention.h"
 
 #include <algorithm>
+#include <cmath>
+#include <limits>
 
 #include "backends/cpu/multiply.h"
 
@@ -22,6 +24,13 @@ void Rotate(float* HWY_RESTRICT head, const float* HWY_RESTRICT rotation, int64_
     head[i] = a * rotation[i] - b * rotation[half + i];
     head[half + i] = b * rotation[i] + a * rotation[half + i];
   }
+}
+
+bool Storable(const float* values, int64_t count, const KvLayout& layout) {
+  const float limit = layout.type == KvType::kF16 ? 65504 : std::numeric_limits<float>::max();
+  int within = 0;
+  for (int64_t i = 0; i < count; ++i) within += std::abs(values[i]) <= limit ? 1 : 0;
+  return within == count;
 }
 
 // Rounds `count` floats and stores them `stride` values apart.
@@ -85,10 +94,17 @@ void StoreTile(const AttentionShape& shape, const KvLayout& layout, int64_t laye
     std::byte* page = tile.sequence->pages[position / kPagePositions].get();
     const int64_t slot_bytes = position % kPagePositions * layout.value_bytes;
     float* key = in.keys[row] + tile.kv_head * shape.head_size;
+    float* value = in.values[row] + tile.kv_head * shape.head_size;
     Rotate(key, in.rotations[row], shape.head_size);
+    if (!Storable(key, shape.head_size, layout) || !Storable(value, shape.head_size, layout)) {
+      // A NaN key fails just the queries that can see it. A NaN value would fail others too,
+      // since they multiply it by zero.
+      std::fill_n(key, shape.head_size, NAN);
+      std::fill_n(value, shape.head_size, 0);
+    }
     store(key, shape.head_size, page + layout.KeysAt(layer, tile.kv_head) + slot_bytes,
           kPagePositions);
-    store(in.values[row] + tile.kv_head * shape.head_size, shape.head_size,
+    store(value, shape.head_size,
           page + layout.ValuesAt(layer, tile.kv_head) + slot_bytes * layout.padded_head_size, 1);
   }
 }

@@ -44,7 +44,9 @@ HWY_INLINE Ints MagnitudeBits(Floats values) { return hn::BitCast(kInts, hn::Abs
 // For x up to 0. Results near the denormals, which are slow, become 0.
 HWY_INLINE Floats Exp(Floats x) {
   const auto negligible = x < Splat(-60);
-  return hn::IfThenZeroElse(negligible, hn::Exp(kFloats, hn::IfThenZeroElse(negligible, x)));
+  x = hn::IfThenZeroElse(negligible, x);
+  // Highway's own turns NaN into 0.
+  return hn::IfThenZeroElse(negligible, hn::IfThenElse(hn::IsNaN(x), x, hn::Exp(kFloats, x)));
 }
 
 // The floating-point types that weights and the KV cache are kept in.
