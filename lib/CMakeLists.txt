@@ -2,7 +2,7 @@ add_library(mx_headers INTERFACE)
 target_include_directories(mx_headers INTERFACE ${PROJECT_SOURCE_DIR}/include)
 
 mx_add_layer(base
-  SOURCES failure.cc file.cc json.cc memory.cc system.cc thread.cc thread_team.cc
+  SOURCES block_pool.cc failure.cc file.cc json.cc memory.cc system.cc thread.cc thread_team.cc
   LINKS Threads::Threads ${CMAKE_DL_LIBS} nlohmann_json::nlohmann_json deps::highway)
 
 set(generated ${PROJECT_BINARY_DIR}/generated)

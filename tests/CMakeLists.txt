@@ -31,6 +31,9 @@ add_executable(unit_tests
   text/stream_test.cc)
 target_link_libraries(unit_tests PRIVATE test_support mx_runtime)
 
+add_executable(swap_bench bench/swap_bench.cc)
+target_link_libraries(swap_bench PRIVATE mx::cpp example_backend)
+
 add_test(NAME api COMMAND api_tests --gtest_brief=1)
 add_test(NAME unit COMMAND unit_tests --gtest_brief=1)
 

@@ -73,7 +73,7 @@ class Backend : Pinned {
   virtual std::unique_ptr<Weights> LoadMatrix(const MatrixSource& source, WeightFormat format) = 0;
   virtual std::unique_ptr<Weights> LoadFeedForward(const FeedForwardSource& source,
                                                    WeightFormat format) = 0;
-  // The rows last as long as the backend.
+  // The rows last as long as the backend. Pages must not outlive it, and any thread may drop them.
   virtual Rows AllocateRows(int64_t count, int64_t width) = 0;
   virtual KvPage AllocateKvPage(const AttentionShape& shape) = 0;
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 #include <numeric>
 #include <vector>
 
@@ -11,6 +12,7 @@
 #include "backends/cpu/pack.h"
 #include "backends/cpu/row_math.h"
 #include "backends/cpu/weights.h"
+#include "base/block_pool.h"
 
 namespace mx::cpu {
 namespace {
@@ -63,9 +65,9 @@ class CpuBackend : public Backend {
 
   KvPage AllocateKvPage(const AttentionShape& shape) override {
     const int64_t bytes = KvPageBytes(shape, kv_type_);
-    auto lease = budget_.Take(bytes, "the next page of the KV cache");
-    const auto page = std::make_shared<std::pair<MemoryBudget::Lease, Buffer>>(lease, bytes);
-    return {page, page->second.data()};
+    const auto lease = budget_.Take(bytes, "the next page of the KV cache");
+    BlockPool& pool = kv_pools_.try_emplace(bytes, bytes).first->second;
+    return {pool.Take(), [&pool, lease](std::byte* page) { pool.Give(page); }};
   }
 
   void Embed(const Weights& table, std::span<const int32_t> tokens, float scale,
@@ -172,6 +174,7 @@ class CpuBackend : public Backend {
   MemoryBudget& budget_;
   LinearRunner linear_;
   Attention attention_;
+  std::map<int64_t, BlockPool> kv_pools_;  // by page size
   std::vector<Buffer> rows_;
   std::vector<int32_t> all_rows_;
 };
