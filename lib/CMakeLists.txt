@@ -33,6 +33,12 @@ mx_add_layer(backends
           cpu/weights.cc
   USES checkpoint LINKS mx_headers)
 
+# Highway compiles these once for each instruction set, by having them include themselves.
+set(kernels attention.cc multiply.cc pack.cc row_math.cc)
+list(TRANSFORM kernels PREPEND backends/cpu/)
+set_source_files_properties(${kernels} ${generated}/experts.pb.cc
+  PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+
 mx_add_layer(moe
   SOURCES dispatcher.cc expert_directory.cc layer_load.cc layer_search.cc moe_block.cc placement.cc
           planner.cc profile.cc statistics.cc stopover.cc

@@ -10,10 +10,7 @@ if(MX_SANITIZE)
 endif()
 
 # Each program is compiled as one unit, so that the heavy test headers are read once.
-if(NOT DEFINED CMAKE_UNITY_BUILD)
-  set(CMAKE_UNITY_BUILD ON)
-  set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
-endif()
+set(CMAKE_UNITY_BUILD ON)
 
 # Through libmx.so, as an application sees it.
 add_executable(api_tests
@@ -30,6 +27,9 @@ add_executable(unit_tests
   backends/kernels_test.cc base/system_test.cc base/thread_team_test.cc runtime/sampler_test.cc
   text/stream_test.cc)
 target_link_libraries(unit_tests PRIVATE test_support mx_runtime)
+
+# Its test builds it against the system's protobuf; this only lets the linter find it.
+add_library(protobuf_host OBJECT EXCLUDE_FROM_ALL abi/protobuf_host.cc)
 
 add_executable(swap_bench bench/swap_bench.cc)
 target_link_libraries(swap_bench PRIVATE mx::cpp example_backend)

@@ -255,7 +255,7 @@ int Main(int argc, char** argv) {
   CLI::App app("Mixture-of-Experts inference", "mx");
   app.set_version_flag("--version", mx_version());
   app.require_subcommand(1);
-  CommandLine command_line(app);  // NOLINT(misc-const-correctness): parsing writes to it
+  CommandLine command_line(app);
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {

@@ -83,7 +83,7 @@ void LayerLoad::Pour(int64_t expert, std::span<double> times) const {
 }
 
 LayerLoad::Times LayerLoad::Measure() const {
-  std::array<double, kMaxDevices> storage;  // NOLINT(*-member-init): filled below, and hot
+  std::array<double, kMaxDevices> storage;
   const std::span<double> times = std::span(storage).first(times_.size());
   std::ranges::copy(times_, times.begin());
   for (const int64_t expert : replicated_) Pour(expert, times);

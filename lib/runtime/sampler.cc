@@ -63,7 +63,7 @@ void SamplingSettings::Check(const ModelSpec& spec) const {
   CheckRange("frequency_penalty", frequency_penalty, -1e6, 1e6);
   for (const LogitBias& entry : biases) {
     spec.CheckToken(entry.token);
-    CheckRange("a logit bias", entry.bias, -INFINITY, 1e30);
+    CheckRange("a logit bias", entry.bias, -HUGE_VAL, 1e30);
   }
   for (const int32_t token : stop_tokens) spec.CheckToken(token);
   CheckRange("the number of stop strings", static_cast<double>(stop_strings.size()), 0,
