@@ -1,5 +1,7 @@
 #include "proto/stored.h"
 
+#include <algorithm>
+
 #include <google/protobuf/util/json_util.h>
 
 #include "base/error.h"
@@ -11,8 +13,12 @@ namespace {
 
 constexpr uint32_t kVersion = 1;
 
-// No message has a field 1, so a binary file never starts as text does.
-bool IsText(std::string_view bytes) { return bytes.find_first_of("{[ \t\r\n\xEF\xFE\xFF") == 0; }
+// No message has a field 1, so a binary file never starts as JSON does, and it has control bytes.
+// Text that is neither goes to the JSON reader, whose error says more.
+bool IsText(std::string_view bytes) {
+  return bytes.find_first_of("{[ \t\r\n\xEF\xFE\xFF") == 0 ||
+         std::ranges::all_of(bytes, [](uint8_t c) { return c >= ' ' || (c >= '\t' && c <= '\r'); });
+}
 
 template <class Message>
 Message Parse(std::string_view bytes, const std::string& source, std::string_view what,

@@ -14,7 +14,7 @@ enum class Encoding : int32_t { kBinary = 0, kJson = 1 };
 
 constexpr int64_t kMaxStoredBytes = 128 << 20;
 
-// These tell binary from JSON by the first byte. `source` is named in errors.
+// These take either encoding. `source` is named in errors.
 proto::ExpertMap ParseExpertMap(std::string_view bytes, const std::string& source);
 proto::RoutingProfile ParseProfile(std::string_view bytes, const std::string& source);
 

@@ -1,5 +1,6 @@
 #include "text/sentencepiece_tokenizer.h"
 
+#include <algorithm>
 #include <charconv>
 #include <mutex>
 #include <set>
@@ -44,6 +45,18 @@ std::vector<AddedToken> ReadAddedTokens(const Path& folder) {
   return tokens;
 }
 
+// Whether nothing in the model, neither a piece nor its normaliser, reaches across a newline.
+bool LinesAreIndependent(const sentencepiece::ModelProto& model) {
+  const sentencepiece::TrainerSpec& trainer = model.trainer_spec();
+  return trainer.model_type() == sentencepiece::TrainerSpec::BPE && trainer.byte_fallback() &&
+         !trainer.treat_whitespace_as_suffix() &&
+         model.normalizer_spec().precompiled_charsmap().empty() &&
+         !model.normalizer_spec().remove_extra_whitespaces() &&
+         std::ranges::none_of(model.pieces(), [](const auto& piece) {
+           return piece.piece().find('\n') != std::string::npos;
+         });
+}
+
 class SentencePieceTokenizer : public Tokenizer {
  public:
   SentencePieceTokenizer(const Path& file, const std::optional<Path>& folder) {
@@ -68,6 +81,7 @@ class SentencePieceTokenizer : public Tokenizer {
     }
     if (processor_.bos_id() >= 0) bos_ = processor_.bos_id();
     adds_bos_ = bos_.has_value();
+    lines_are_independent_ = LinesAreIndependent(processor_.model_proto());
     prefixes_space_ = processor_.model_proto().normalizer_spec().add_dummy_prefix();
   }
 
@@ -93,11 +107,22 @@ class SentencePieceTokenizer : public Tokenizer {
                    std::vector<int32_t>& ids) const override {
     added_.Split(text, options.parse_control, ids, [&](std::string_view stretch, bool at_start) {
       const bool continues = at_start ? options.continues : unprefixed_after_.contains(ids.back());
-      const SentencePieceProcessor& processor = continues ? Unprefixed() : processor_;
-      std::vector<int> stretch_ids;
-      Check(processor.Encode({stretch.data(), stretch.size()}, &stretch_ids));
-      ids.insert(ids.end(), stretch_ids.begin(), stretch_ids.end());
+      EncodeStretch(stretch, continues, ids);
     });
+  }
+
+  // sentencepiece slows down on long texts, and takes 100 bytes for each of theirs.
+  void EncodeStretch(std::string_view text, bool continues, std::vector<int32_t>& ids) const {
+    constexpr size_t kLongText = 16 << 10;
+    constexpr size_t kPartBytes = 1 << 10;
+    const bool in_parts = lines_are_independent_ && text.size() > kLongText;
+    for (std::vector<int> part_ids; !text.empty(); continues = true) {
+      const size_t newline = in_parts ? text.find('\n', kPartBytes) : std::string_view::npos;
+      const size_t length = std::min(newline, text.size() - 1) + 1;
+      Check((continues ? Unprefixed() : processor_).Encode({text.data(), length}, &part_ids));
+      ids.insert(ids.end(), part_ids.begin(), part_ids.end());
+      text.remove_prefix(length);
+    }
   }
 
   // The prefix is a setting of the model, so encoding without it takes a second processor.
@@ -119,6 +144,7 @@ class SentencePieceTokenizer : public Tokenizer {
   }
 
   SentencePieceProcessor processor_;
+  bool lines_are_independent_ = false;
   AddedTokens added_;
   std::set<int32_t> unprefixed_after_;
   mutable std::mutex mutex_;

@@ -164,6 +164,7 @@ TEST(ExpertMaps, FilesRoundTripAndCutOnesAreRefused) {
             map.Lookup(0, 0));
   EXPECT_TRUE(Fails([] { ExpertMap::Parse(R"({"version": 2, "new": 1})"); }, MX_ERROR_UNSUPPORTED,
                     {"version 2"}));
+  EXPECT_TRUE(Fails([] { ExpertMap::Parse("// mine\n{}"); }, MX_ERROR_BAD_FILE, {"line 1"}));
   EXPECT_TRUE(Fails([&] { map.Write(folder / "missing/map.pb"); }, MX_ERROR_NOT_FOUND, {"map.pb"}));
   EXPECT_EQ(std::distance(std::filesystem::directory_iterator(folder.path()), {}), 2);
 }

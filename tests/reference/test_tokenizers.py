@@ -106,6 +106,13 @@ def test_normalised_added_tokens_of_an_old_style_file(test_data, tmp_path):
     assert_same_ids(tmp_path / "tokenizer.json")
 
 
+@pytest.mark.parametrize("name", SENTENCEPIECE_FILES[:3])
+def test_sentencepiece_on_a_text_long_enough_to_be_cut_into_parts(test_data, name):
+    text = "".join(random.Random(2).choices(FRAGMENTS, k=100_000))
+    theirs = sentencepiece.SentencePieceProcessor(model_file=str(test_data / name))
+    assert Tokenizer(test_data / name).encode(text) == theirs.encode(text)
+
+
 def test_which_file_of_a_folder_wins(test_data, tmp_path):
     shutil.copyfile(test_data / SENTENCEPIECE_FILES[0], tmp_path / "tokenizer.model")
     shutil.copyfile(test_data / GRANITE, tmp_path / "tokenizer.json")

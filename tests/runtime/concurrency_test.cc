@@ -60,6 +60,7 @@ TEST(Queues, ANanRowFailsOnlyItsOwnSession) {
     const Model model = Load(folder, {weights});
     const Model clean = Load(TinyFolder(), {weights});
     std::vector<Session> sessions;
+    sessions.reserve(3);
     for (int seed = 0; seed < 3; ++seed) sessions.push_back(Start(model, RandomIds(5, seed)));
     sessions[1].Append(std::vector{kPoisoned, kSpace});
 
