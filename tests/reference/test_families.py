@@ -112,6 +112,14 @@ def test_classic_and_fused_experts_give_the_same_bits(tmp_path, family):
     assert (score(tmp_path / "classic") == score(tmp_path / "fused")).all()
 
 
+def test_f16_weights_give_the_same_bits_with_any_threads_and_chunks(tmp_path):
+    random_model("mixtral").half().save_pretrained(tmp_path)
+    command = ["score", tmp_path, "--ids", id_list(IDS)]
+    alone = mx_json(*command, "--threads", 1, "--batch-tokens", 1)
+    for threads, chunk in [(2, 512), (3, 37), (5, 7)]:
+        assert mx_json(*command, "--threads", threads, "--batch-tokens", chunk) == alone
+
+
 def test_the_f16_cache_stays_close(tiny_mixtral):
     difference = np.abs(score(tiny_mixtral, kv="f16") - score(tiny_mixtral))
     assert 0 < np.median(difference) < 0.005
