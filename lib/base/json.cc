@@ -78,7 +78,6 @@ Json Json::ReadIfPresent(const Path& path) {
 Json::operator bool() const { return missing_key_.empty() && !value_->is_null(); }
 bool Json::IsArray() const { return *this && value_->is_array(); }
 bool Json::IsString() const { return *this && value_->is_string(); }
-bool Json::IsTrue() const { return *this && *value_ == true; }
 bool Json::Has(std::string_view key) const { return (*this)[key].missing_key_.empty(); }
 
 Json Json::operator[](std::string_view key) const {

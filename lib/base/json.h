@@ -27,7 +27,6 @@ class Json {
   explicit operator bool() const;
   bool IsArray() const;
   bool IsString() const;
-  bool IsTrue() const;
   bool Has(std::string_view key) const;
   Json operator[](std::string_view key) const;
   // This value, unless it is null or absent.

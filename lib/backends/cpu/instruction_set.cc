@@ -1,6 +1,7 @@
 #include "backends/cpu/instruction_set.h"
 
 #include <cstdint>
+#include <vector>
 
 #include <hwy/targets.h>
 
@@ -48,12 +49,6 @@ int64_t ChooseTarget() {
 const char* InstructionSet() {
   static const int64_t target = ChooseTarget();
   return NameOf(target);
-}
-
-std::vector<const char*> RunnableInstructionSets() {
-  std::vector<const char*> names;
-  for (const int64_t target : RunnableTargets()) names.push_back(NameOf(target));
-  return names;
 }
 
 }  // namespace mx::cpu

@@ -1,14 +1,9 @@
 #pragma once
 
-#include <vector>
-
 namespace mx::cpu {
 
 // The instruction set that the kernels use: the best that the processor has, unless the
 // environment variable MX_CPU_ISA names another. It is settled on first use.
 const char* InstructionSet();
-
-// Those that this processor can run, best first.
-std::vector<const char*> RunnableInstructionSets();
 
 }  // namespace mx::cpu
