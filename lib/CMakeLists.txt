@@ -59,12 +59,4 @@ mx_add_layer(api OBJECTS
 set_source_files_properties(api/edge.cc PROPERTIES
   COMPILE_DEFINITIONS MX_VERSION_STRING="${PROJECT_VERSION}")
 
-add_library(mx SHARED)
-add_library(mx::mx ALIAS mx)
-target_link_libraries(mx PUBLIC mx_headers PRIVATE mx_api)
-target_link_options(mx PRIVATE
-  LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/api/exports.map
-  LINKER:--gc-sections LINKER:--as-needed LINKER:--no-undefined)
-set_target_properties(mx PROPERTIES
-  VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}
-  LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/api/exports.map)
+include(api/Library.cmake)

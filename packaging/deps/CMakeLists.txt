@@ -16,6 +16,9 @@ unpack_source(pcre2
   c33b418e3b936ee3153de2c61cc638e7e4fe3156022a5c77d0711bcbb9d64f1f)
 unpack_source(utf8proc https://github.com/JuliaStrings/utf8proc/archive/v2.8.0.tar.gz
   a0a60a79fe6f6d54e7d411facbfcc867a6e198608f2cd992490e46f04b1bcecc)
+unpack_source(zlib https://github.com/madler/zlib/releases/download/v1.2.13/zlib-1.2.13.tar.gz
+  b3a24de97a8fdbc835b9833169501030b8977031bcb54b3b3ac13740f846ab30
+  71feb7947e3c00ef125f83b79a4e529bde31171e5babe48b391f06758d1ab0a1)  # as Debian packs it
 
 # A failed check must throw, and nothing may write to the host's standard error.
 replace_in_source(sentencepiece/src/common.h "std::cerr" "::sentencepiece::error::Discard()")
@@ -82,6 +85,13 @@ target_compile_definitions(hwy PRIVATE
 
 add_library(utf8proc STATIC ${src}/utf8proc/utf8proc.c)
 target_compile_definitions(utf8proc PRIVATE UTF8PROC_STATIC)
+
+# Only the half that reads.
+set(zip_sources adler32 crc32 inffast inflate inftrees zutil
+                contrib/minizip/ioapi contrib/minizip/unzip)
+list(TRANSFORM zip_sources REPLACE ".+" "${src}/zlib/\\0.c")
+add_library(minizip STATIC ${zip_sources})
+target_include_directories(minizip PRIVATE ${src}/zlib)
 
 set(PCRE2_SUPPORT_JIT ON CACHE BOOL "")
 set(PCRE2_BUILD_TESTS OFF CACHE BOOL "")

@@ -30,7 +30,7 @@ function(download_through_apt package folder)
 endfunction()
 
 function(find_archive result folder hashes)
-  file(GLOB archives ${folder}/*.tar.gz)
+  file(GLOB archives ${folder}/*.tar.*)
   foreach(archive IN LISTS archives)
     file(SHA256 ${archive} hash)
     if(hash IN_LIST hashes)
