@@ -2,8 +2,9 @@ add_library(mx_headers INTERFACE)
 target_include_directories(mx_headers INTERFACE ${PROJECT_SOURCE_DIR}/include)
 
 mx_add_layer(base
-  SOURCES block_pool.cc failure.cc file.cc json.cc memory.cc system.cc thread.cc thread_team.cc
-  LINKS Threads::Threads ${CMAKE_DL_LIBS} nlohmann_json::nlohmann_json deps::highway)
+  SOURCES block_pool.cc failure.cc file.cc folder.cc json.cc memory.cc system.cc thread.cc
+          thread_team.cc zip_folder.cc
+  LINKS Threads::Threads ${CMAKE_DL_LIBS} nlohmann_json::nlohmann_json deps::highway deps::minizip)
 
 set(generated ${PROJECT_BINARY_DIR}/generated)
 file(MAKE_DIRECTORY ${generated})
@@ -18,12 +19,13 @@ add_dependencies(mx_proto mx_messages)
 target_include_directories(mx_proto SYSTEM PUBLIC ${generated})
 
 mx_add_layer(text
-  SOURCES added_tokens.cc bpe.cc json_tokenizer.cc regex.cc sentencepiece_tokenizer.cc
-          stop_strings.cc text_pipeline.cc text_stream.cc tokenizer.cc utf8.cc
+  SOURCES added_tokens.cc bpe.cc character_map.cc json_tokenizer.cc regex.cc
+          sentencepiece_tokenizer.cc stop_strings.cc text_pipeline.cc text_stream.cc tokenizer.cc
+          unigram.cc utf8.cc
   USES proto LINKS deps::sentencepiece deps::pcre2 deps::utf8proc)
 
 mx_add_layer(checkpoint
-  SOURCES checkpoint.cc locate.cc safetensors.cc tensor.cc
+  SOURCES checkpoint.cc locate.cc pickle.cc safetensors.cc tensor.cc torch_archive.cc
   USES base)
 
 mx_add_layer(backends
@@ -40,12 +42,13 @@ set_source_files_properties(${kernels} ${generated}/experts.pb.cc
   PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 mx_add_layer(moe
-  SOURCES dispatcher.cc expert_directory.cc layer_load.cc layer_search.cc moe_block.cc placement.cc
-          planner.cc profile.cc statistics.cc stopover.cc
+  SOURCES capacity.cc dispatcher.cc expert_directory.cc layer_load.cc layer_search.cc moe_block.cc
+          placement.cc planner.cc profile.cc statistics.cc stopover.cc
   USES backends proto)
 
 mx_add_layer(model
-  SOURCES decoder.cc families.cc precision.cc sources.cc spec.cc trunk.cc
+  SOURCES distance_bias.cc families.cc forward_pass.cc llama_config.cc precision.cc sources.cc
+          spec.cc t5_config.cc trunk.cc
   USES moe text)
 
 mx_add_layer(runtime

@@ -17,15 +17,16 @@ add_executable(api_tests
   support/harness.cc support/test_plugin.cc
   api/arguments_test.cc api/load_test.cc
   backends/plugin_test.cc
-  moe/expert_map_test.cc moe/planner_test.cc moe/statistics_test.cc
-  runtime/concurrency_test.cc runtime/same_bits_test.cc runtime/session_test.cc)
+  moe/capacity_test.cc moe/expert_map_test.cc moe/planner_test.cc moe/statistics_test.cc
+  runtime/concurrency_test.cc runtime/encoder_test.cc runtime/same_bits_test.cc
+  runtime/session_test.cc)
 target_link_libraries(api_tests PRIVATE test_support mx::cpp example_backend)
 target_compile_definitions(api_tests PRIVATE MX_STORED_FILES="${CMAKE_CURRENT_SOURCE_DIR}/stored")
 
 # On the layers themselves.
 add_executable(unit_tests
-  backends/kernels_test.cc base/system_test.cc base/thread_team_test.cc runtime/sampler_test.cc
-  text/stream_test.cc)
+  backends/kernels_test.cc base/system_test.cc base/thread_team_test.cc
+  checkpoint/pickle_test.cc model/distance_bias_test.cc runtime/sampler_test.cc text/stream_test.cc)
 target_link_libraries(unit_tests PRIVATE test_support mx_runtime)
 
 # Its test builds it against the system's protobuf; this only lets the linter find it.

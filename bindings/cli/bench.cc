@@ -81,7 +81,8 @@ void Bench(const ModelArguments& model_arguments, const BenchArguments& argument
   std::optional<Model> model;
   const double load_seconds = SecondsOf([&] { model = model_arguments.Load(); });
   const mx_model_info info = model.value().Info();
-  if (arguments.prompt + arguments.generate >= info.context_length) {
+  if (arguments.prompt + arguments.generate + (info.encoder_layers > 0 ? 1 : 0) >=
+      info.context_length) {
     throw std::runtime_error("--prompt and --generate must total less than the context of " +
                              std::to_string(info.context_length) + " tokens");
   }

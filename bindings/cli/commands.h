@@ -34,9 +34,12 @@ struct PromptArguments {
   bool parse_control = false;
 
   bool given() const { return text || !file.empty() || !ids.empty(); }
+  uint32_t text_flags() const { return parse_control ? MX_TEXT_PARSE_CONTROL : 0; }
   std::optional<std::string> ReadText() const;
-  // Appends the prompt, and runs it with a progress bar on a terminal.
-  void Feed(const std::optional<std::string>& read_text, Session& session) const;
+  void Append(const std::optional<std::string>& read_text, Session& session) const;
+  // Also runs the prompt, with a progress bar on a terminal.
+  void Feed(const std::optional<std::string>& read_text, const Model& model,
+            Session& session) const;
 };
 
 struct RunArguments {
@@ -50,6 +53,10 @@ struct RunArguments {
   std::optional<uint64_t> seed;
   std::vector<std::string> stops;
   std::string profile;
+  std::string batch;
+  int64_t parallel = 32;
+
+  void SetSampling(Session& session) const;
 };
 
 struct BenchArguments {
@@ -74,8 +81,14 @@ struct PlanArguments {
   std::vector<double> transfer_costs;
 };
 
+// Without its byte-order mark; "-" is standard input.
+std::string ReadTextFile(const std::string& path);
+
 void Run(const ModelArguments& model, const RunArguments& arguments);
-void Score(const ModelArguments& model, const std::vector<int32_t>& ids, bool json);
+void RunBatch(const ModelArguments& model, const RunArguments& arguments);
+void Score(const ModelArguments& model, const std::vector<int32_t>& source_ids,
+           const std::vector<int32_t>& ids, bool json);
+void Embed(const ModelArguments& model, const PromptArguments& prompt, bool per_token, bool json);
 void Tokenize(const std::string& path, bool parse_control, bool json);
 void Bench(const ModelArguments& model, const BenchArguments& arguments, bool json);
 void Info(const ModelArguments& model, bool json);

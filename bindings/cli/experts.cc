@@ -16,7 +16,7 @@ Profile RecordProfile(const ModelArguments& model_arguments, const ExpertsArgume
   const std::optional<std::string> text = arguments.prompt.ReadText();
   const Model model = model_arguments.Load();
   Session session(model);
-  arguments.prompt.Feed(text, session);
+  arguments.prompt.Feed(text, model, session);
   ProgressBar bar("generating");
   for (int64_t i = 0; i < arguments.generate; ++i) {
     bar.Show(i, arguments.generate);
@@ -32,7 +32,8 @@ nlohmann::ordered_json ToJson(const Profile& profile) {
   for (int64_t index = 0; index < info.layers; ++index) {
     const mx_layer_statistics layer = profile.Layer(index);
     result["layers"].push_back(
-        {{"tokens", layer.tokens},
+        {{"layer", layer.layer},
+         {"tokens", layer.tokens},
          {"dropped", layer.dropped},
          {"balance", layer.balance},
          {"expert_tokens", std::vector(layer.expert_tokens, layer.expert_tokens + info.experts)},
@@ -61,6 +62,12 @@ void Experts(const ModelArguments& model, const ExpertsArguments& arguments, boo
     std::cout << profile.Layer(0).tokens << " tokens, each routed to " << info.experts_per_token
               << " of " << info.experts << " experts\n\n";
     PrintHeatMap(profile, OutputTakesColour(), std::cout);
+    for (int64_t index = 0; index < info.layers; ++index) {
+      const mx_layer_statistics layer = profile.Layer(index);
+      if (layer.dropped == 0) continue;
+      std::cout << "layer " << layer.layer << " dropped " << layer.dropped << " of "
+                << layer.tokens * info.experts_per_token << " choices\n";
+    }
     for (int64_t index = 0; index < info.devices; ++index) {
       const mx_device_statistics device = profile.Device(index);
       std::cout << device.name << " ran " << device.rows << " rows in " << Fixed(device.seconds, 3)

@@ -71,7 +71,7 @@ void PrintHeatMap(const Profile& profile, bool colour, std::ostream& out) {
   out << " balance\n" << std::right;
   for (int64_t index = 0; index < info.layers; ++index) {
     const mx_layer_statistics layer = profile.Layer(index);
-    out << std::setw(5) << index << "  ";
+    out << std::setw(5) << layer.layer << "  ";
     for (int64_t expert = 0; expert < info.experts; ++expert) {
       out << TerminalCell(RelativeLoad(info, layer, expert), width, colour);
     }
@@ -106,11 +106,11 @@ void WriteHeatMapSvg(const Profile& profile, std::ostream& out) {
   for (int64_t index = 0; index < info.layers; ++index) {
     const mx_layer_statistics layer = profile.Layer(index);
     const int64_t y = kTop + index * kCell;
-    SvgText(kLeft - 8, y + 14, "end", std::to_string(index), out);
+    SvgText(kLeft - 8, y + 14, "end", std::to_string(layer.layer), out);
     SvgText(right + 8, y + 14, "start", Fixed(layer.balance, 2), out);
     for (int64_t expert = 0; expert < info.experts; ++expert) {
       SvgCell(kLeft + expert * kCell, y, kCell, RelativeLoad(info, layer, expert),
-              "layer " + std::to_string(index) + ", expert " + std::to_string(expert) + ": " +
+              "layer " + std::to_string(layer.layer) + ", expert " + std::to_string(expert) + ": " +
                   std::to_string(layer.expert_tokens[expert]) + " tokens",
               out);
     }

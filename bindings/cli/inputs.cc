@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <filesystem>
 #include <fstream>
+#include <iostream>
 #include <iterator>
 #include <stdexcept>
 
@@ -33,25 +34,38 @@ Model ModelArguments::Load() const {
   });
 }
 
-std::optional<std::string> PromptArguments::ReadText() const {
-  if (file.empty()) return text;
-  std::ifstream stream(file, std::ios::binary);
-  if (!stream || std::filesystem::is_directory(file))
-    throw std::runtime_error("cannot read " + file);
-  std::string contents(std::istreambuf_iterator<char>(stream), {});
-  // The mark belongs to the file, not to the text.
+std::string ReadTextFile(const std::string& path) {
+  std::ifstream file;
+  if (path != "-") file.open(path, std::ios::binary);
+  if (!file || std::filesystem::is_directory(path)) throw std::runtime_error("cannot read " + path);
+  std::string contents(std::istreambuf_iterator<char>(path == "-" ? std::cin : file), {});
+  if (contents.starts_with("\xFF\xFE") || contents.starts_with("\xFE\xFF")) {
+    throw std::runtime_error(path + " is in UTF-16; save it as UTF-8");
+  }
   if (contents.starts_with("\uFEFF")) contents.erase(0, 3);
   return contents;
 }
 
-void PromptArguments::Feed(const std::optional<std::string>& read_text, Session& session) const {
-  constexpr int64_t kChunk = 512;
-  if (read_text) session.Append(*read_text, parse_control ? MX_TEXT_PARSE_CONTROL : 0);
+std::optional<std::string> PromptArguments::ReadText() const {
+  return file.empty() ? text : ReadTextFile(file);
+}
+
+void PromptArguments::Append(const std::optional<std::string>& read_text, Session& session) const {
+  if (read_text) session.Append(*read_text, text_flags());
   session.Append(ids);
+}
+
+void PromptArguments::Feed(const std::optional<std::string>& read_text, const Model& model,
+                           Session& session) const {
+  constexpr int64_t kChunk = 512;
+  Append(read_text, session);
 
   ProgressBar bar("reading the prompt");
   const std::vector<int32_t> all(session.Tokens().begin(), session.Tokens().end());
-  if (!bar.visible() || std::ssize(all) <= kChunk) return session.Evaluate();
+  // An encoder takes its source whole.
+  if (!bar.visible() || std::ssize(all) <= kChunk || model.Info().encoder_layers > 0) {
+    return session.Evaluate();
+  }
   session.Rewind(0);
   for (int64_t done = 0; done < std::ssize(all); done += kChunk) {
     bar.Show(done, std::ssize(all));

@@ -13,6 +13,8 @@ namespace {
 nlohmann::ordered_json ToJson(const mx_model_info& info) {
   return {{"family", info.family},
           {"layers", info.layers},
+          {"encoder_layers", info.encoder_layers},
+          {"sparse_layers", info.sparse_layers},
           {"hidden_size", info.hidden_size},
           {"ffn_size", info.ffn_size},
           {"heads", info.heads},
@@ -20,6 +22,7 @@ nlohmann::ordered_json ToJson(const mx_model_info& info) {
           {"head_size", info.head_size},
           {"experts", info.experts},
           {"experts_per_token", info.experts_per_token},
+          {"expert_capacity", info.expert_capacity},
           {"vocabulary_size", info.vocabulary_size},
           {"context_length", info.context_length},
           {"sliding_window", info.sliding_window},
@@ -42,20 +45,25 @@ void Info(const ModelArguments& model, bool json) {
   const int64_t window = info.sliding_window > 0 ? info.sliding_window : info.context_length;
   const int64_t kv_bytes = info.kv_bytes_per_token * std::min(window, info.context_length);
   std::cout << "family        " << info.family << "\nlayers        " << info.layers << ", "
-            << info.hidden_size << " wide\nattention     " << info.heads << " heads of "
-            << info.head_size << ", " << info.kv_heads << " for keys and values";
+            << info.hidden_size << " wide";
+  if (info.encoder_layers > 0) std::cout << "; " << info.encoder_layers << " are the encoder's";
+  std::cout << "\nattention     " << info.heads << " heads of " << info.head_size << ", "
+            << info.kv_heads << " for keys and values";
   if (info.sliding_window > 0) std::cout << ", a window of " << info.sliding_window;
   std::cout << "\nfeed-forward  ";
   if (info.experts > 0)
     std::cout << info.experts_per_token << " of " << info.experts << " experts, ";
-  std::cout << info.ffn_size << " wide\nvocabulary    " << info.vocabulary_size
-            << "\ncontext       " << info.context_length << "\nparameters    "
-            << HumanCount(info.total_parameters) << ", " << HumanCount(info.active_parameters)
-            << " active\ncheckpoint    " << HumanBytes(info.stored_bytes) << "\nmemory        "
-            << HumanBytes(info.weight_bytes) << " of weights\n              "
-            << HumanBytes(info.workspace_bytes) << " of workspace\n              "
-            << HumanBytes(info.kv_bytes_per_token) << " of KV cache a token, up to "
-            << HumanBytes(kv_bytes) << " a session\n";
+  std::cout << info.ffn_size << " wide";
+  if (info.experts > 0 && info.sparse_layers < info.layers)
+    std::cout << ", in " << info.sparse_layers << " layers";
+  if (info.expert_capacity >= 0) std::cout << ", with a capacity of " << info.expert_capacity;
+  std::cout << "\nvocabulary    " << info.vocabulary_size << "\ncontext       "
+            << info.context_length << "\nparameters    " << HumanCount(info.total_parameters)
+            << ", " << HumanCount(info.active_parameters) << " active\ncheckpoint    "
+            << HumanBytes(info.stored_bytes) << "\nmemory        " << HumanBytes(info.weight_bytes)
+            << " of weights\n              " << HumanBytes(info.workspace_bytes)
+            << " of workspace\n              " << HumanBytes(info.kv_bytes_per_token)
+            << " of KV cache a token, up to " << HumanBytes(kv_bytes) << " a session\n";
 }
 
 void Devices(const std::vector<std::string>& plugins, bool json) {

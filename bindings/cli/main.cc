@@ -69,6 +69,7 @@ class CommandLine {
   explicit CommandLine(CLI::App& app) : app_(app) {
     AddRun();
     AddScore();
+    AddEmbed();
     AddTokenize();
     AddBench();
     AddInfo();
@@ -116,6 +117,15 @@ class CommandLine {
     command.add_option_function<std::string>("--memory", set_memory, "A limit, such as 8G");
     AddCount(command, "--context", options.context_length, 1, "Default: the checkpoint's");
     AddCount(command, "--batch-tokens", options.max_batch_tokens, 1, "In one pass (default 512)");
+    const auto set_capacity = [&options](const std::string& text) {
+      options.expert_capacity = text == "none" ? -1 : ParseNumber<int32_t>(text, 1, INT32_MAX);
+    };
+    CLI::Option* capacity = command.add_option_function<std::string>(
+        "--expert-capacity", set_capacity,
+        "Tokens of a source that an expert serves, or none; default: the checkpoint's");
+    AddNumber(command, "--capacity-factor", options.capacity_factor, 1e-6, 1e6,
+              "Instead, this multiple of an even share")
+        ->excludes(capacity);
     AddPlugins(command);
   }
 
@@ -131,11 +141,17 @@ class CommandLine {
 
   void AddRun() {
     CLI::App& command = Add("run", "Continue a prompt", [this] {
+      if (!run_.batch.empty()) return RunBatch(model_, run_);
       if (!run_.prompt.given()) throw CLI::RequiredError("PROMPT");
       Run(model_, run_);
     });
     AddModel(command);
     AddPrompt(command, run_.prompt);
+    CLI::Option* batch =
+        command.add_option("--batch", run_.batch, "Run each line of a JSON Lines file instead")
+            ->excludes("PROMPT", "--file", "--ids");
+    AddNumber(command, "--parallel", run_.parallel, 1, 65536, "Lines at once (default 32)")
+        ->needs(batch);
     mx_sampling& sampling = run_.sampling;
     AddCount(command, "--max-tokens", run_.max_tokens, 0, "Default: until the model ends");
     AddNumber(command, "--temperature", run_.temperature, 0.0F, 1e6F,
@@ -156,9 +172,22 @@ class CommandLine {
 
   void AddScore() {
     CLI::App& command = Add("score", "Give the log-probability of each id after the first",
-                            [this] { Score(model_, run_.prompt.ids, json_); });
+                            [this] { Score(model_, source_ids_, run_.prompt.ids, json_); });
     AddModel(command);
-    AddCount(command, "--ids", run_.prompt.ids, INT32_MIN, "Such as 1,5,9")->required();
+    AddCount(command, "--ids", run_.prompt.ids, 0, "Such as 1,5,9")->required();
+    AddCount(command, "--source-ids", source_ids_, 0,
+             "What an encoder reads; --ids are then the decoder's");
+    AddJson(command);
+  }
+
+  void AddEmbed() {
+    CLI::App& command = Add("embed", "Give the mean of an encoder's output for a prompt", [this] {
+      if (!run_.prompt.given()) throw CLI::RequiredError("PROMPT");
+      Embed(model_, run_.prompt, per_token_, json_);
+    });
+    AddModel(command);
+    AddPrompt(command, run_.prompt);
+    command.add_flag("--per-token", per_token_, "Give a row for each token instead");
     AddJson(command);
   }
 
@@ -242,6 +271,8 @@ class CommandLine {
 
   CLI::App& app_;
   bool json_ = false;
+  bool per_token_ = false;
+  std::vector<int32_t> source_ids_;
   int device_number_ = 0;
   ModelArguments model_;
   RunArguments run_;

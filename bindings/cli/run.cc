@@ -10,37 +10,34 @@
 #include "terminal.h"
 
 namespace mx::cli {
-namespace {
 
 // On the command line 0 means what it says, where in mx_sampling it means the default.
-void SetSampling(const RunArguments& arguments, Session& session) {
-  mx_sampling sampling = arguments.sampling;
-  sampling.max_tokens = arguments.max_tokens.value_or(0);
-  sampling.greedy = arguments.temperature == 0 || arguments.top_p == 0 ? 1 : 0;
-  sampling.temperature = arguments.temperature.value_or(0);
-  sampling.top_p = arguments.top_p.value_or(0);
-  sampling.top_k = arguments.top_k == 0 ? -1 : arguments.top_k.value_or(0);
-  sampling.min_p = arguments.min_p == 0 ? -1 : arguments.min_p.value_or(0);
-  sampling.seed = static_cast<int64_t>(arguments.seed.value_or(0));
-  sampling.seeded = arguments.seed ? 1 : 0;
+void RunArguments::SetSampling(Session& session) const {
+  mx_sampling full = sampling;
+  full.max_tokens = max_tokens.value_or(0);
+  full.greedy = temperature == 0 || top_p == 0 ? 1 : 0;
+  full.temperature = temperature.value_or(0);
+  full.top_p = top_p.value_or(0);
+  full.top_k = top_k == 0 ? -1 : top_k.value_or(0);
+  full.min_p = min_p == 0 ? -1 : min_p.value_or(0);
+  full.seed = static_cast<int64_t>(seed.value_or(0));
+  full.seeded = seed ? 1 : 0;
 
-  std::vector<mx_string> stops;
-  stops.reserve(arguments.stops.size());
-  for (const std::string& stop : arguments.stops) stops.push_back({stop.data(), std::ssize(stop)});
-  sampling.stop_strings = stops.data();
-  sampling.stop_string_count = std::ssize(stops);
-  session.SetSampling(sampling);
+  std::vector<mx_string> strings;
+  strings.reserve(stops.size());
+  for (const std::string& stop : stops) strings.push_back({stop.data(), std::ssize(stop)});
+  full.stop_strings = strings.data();
+  full.stop_string_count = std::ssize(stops);
+  session.SetSampling(full);
 }
-
-}  // namespace
 
 void Run(const ModelArguments& model_arguments, const RunArguments& arguments) {
   const std::optional<std::string> text = arguments.prompt.ReadText();
   const Model model = model_arguments.Load();
   model.GetTokenizer();  // without one there would be nothing to print
   Session session(model);
-  SetSampling(arguments, session);
-  arguments.prompt.Feed(text, session);
+  arguments.SetSampling(session);
+  arguments.prompt.Feed(text, model, session);
 
   Token token;
   while (arguments.max_tokens != 0 && token.finish == MX_FINISH_NONE && std::cout) {
@@ -55,9 +52,41 @@ void Run(const ModelArguments& model_arguments, const RunArguments& arguments) {
   if (!arguments.profile.empty()) model.GetProfile().Write(arguments.profile);
 }
 
-void Score(const ModelArguments& model, const std::vector<int32_t>& ids, bool json) {
-  Session session(model.Load());
-  session.Append(std::span(ids).first(1));
+void Embed(const ModelArguments& model_arguments, const PromptArguments& prompt, bool per_token,
+           bool json) {
+  const std::optional<std::string> text = prompt.ReadText();
+  const Model model = model_arguments.Load();
+  Session session(model);
+  prompt.Append(text, session);
+  const std::vector<float> values = session.Embed(per_token ? MX_POOLING_NONE : MX_POOLING_MEAN);
+  const int64_t width = model.Info().hidden_size;
+  std::vector<std::vector<float>> rows;
+  for (auto row = values.begin(); row != values.end(); row += width)
+    rows.emplace_back(row, row + width);
+  if (json) {
+    std::cout << nlohmann::json{{"embedding",
+                                 per_token ? nlohmann::json(rows) : nlohmann::json(values)}}
+              << '\n';
+    return;
+  }
+  std::cout << std::setprecision(std::numeric_limits<float>::max_digits10);
+  for (int64_t i = 0; i < std::ssize(values); ++i) {
+    std::cout << values[i] << ((i + 1) % width == 0 ? '\n' : ' ');
+  }
+}
+
+void Score(const ModelArguments& model_arguments, const std::vector<int32_t>& source_ids,
+           const std::vector<int32_t>& ids, bool json) {
+  const Model model = model_arguments.Load();
+  Session session(model);
+  if (!source_ids.empty()) {
+    session.Append(source_ids);
+    session.EndSource(ids[0]);
+  } else if (model.Info().encoder_layers > 0) {
+    throw std::runtime_error("the model has an encoder, so it needs --source-ids");
+  } else {
+    session.Append(std::span(ids).first(1));
+  }
   const std::vector<float> logprobs = session.Score(std::span(ids).subspan(1));
   if (json) {
     std::cout << nlohmann::json{{"logprobs", logprobs}} << '\n';

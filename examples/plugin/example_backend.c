@@ -18,7 +18,7 @@ typedef struct Device {
 typedef struct Expert {
   int64_t hidden;
   int64_t inner;
-  float* gate;
+  float* gate; /* NULL for ReLU */
   float* up;
   float* down;
   float* activations;
@@ -49,10 +49,13 @@ static int32_t Open(int32_t number, void** device, mx_backend_error* error) {
 static void Close(void* device) { free(device); }
 
 static int64_t Supports(void* device, const mx_backend_expert* expert) {
-  const int64_t inner = expert->gate->rows;
+  const int64_t matrices = expert->gate ? 3 : 2;
+  const int64_t floats = (matrices * expert->up->columns + 1) * expert->up->rows;
   (void)device;
-  if (expert->activation != MX_ACTIVATION_GATED_SILU) return -1;
-  return (int64_t)sizeof(Expert) + (3 * expert->gate->columns + 1) * inner * (int64_t)sizeof(float);
+  if (expert->activation != MX_ACTIVATION_GATED_SILU && expert->activation != MX_ACTIVATION_RELU) {
+    return -1;
+  }
+  return (int64_t)sizeof(Expert) + floats * (int64_t)sizeof(float);
 }
 
 static int32_t ReadAll(const mx_backend_matrix* matrix, float* out) {
@@ -61,16 +64,16 @@ static int32_t ReadAll(const mx_backend_matrix* matrix, float* out) {
 
 static int32_t Load(void* device, const mx_backend_expert* source, void** loaded,
                     mx_backend_error* error) {
-  const int64_t size = source->gate->rows * source->gate->columns;
+  const int64_t size = source->up->rows * source->up->columns;
   Expert* expert = malloc((size_t)Supports(device, source));
   if (!expert) return Fail(error, "out of memory");
-  expert->hidden = source->gate->columns;
-  expert->inner = source->gate->rows;
-  expert->gate = expert->memory;
-  expert->up = expert->gate + size;
+  expert->hidden = source->up->columns;
+  expert->inner = source->up->rows;
+  expert->up = expert->memory;
   expert->down = expert->up + size;
   expert->activations = expert->down + size;
-  if (ReadAll(source->gate, expert->gate) || ReadAll(source->up, expert->up) ||
+  expert->gate = source->gate ? expert->activations + expert->inner : NULL;
+  if ((source->gate && ReadAll(source->gate, expert->gate)) || ReadAll(source->up, expert->up) ||
       ReadAll(source->down, expert->down)) {
     free(expert);
     return Fail(error, "cannot read the weights");
@@ -92,9 +95,13 @@ static float Dot(const float* a, const float* b, int64_t length) {
 
 static void RunRow(Expert* expert, const float* input, float* output) {
   for (int64_t i = 0; i < expert->inner; ++i) {
-    const float gate = Dot(expert->gate + i * expert->hidden, input, expert->hidden);
     const float up = Dot(expert->up + i * expert->hidden, input, expert->hidden);
-    expert->activations[i] = gate / (1 + expf(-gate)) * up;
+    if (expert->gate) {
+      const float gate = Dot(expert->gate + i * expert->hidden, input, expert->hidden);
+      expert->activations[i] = gate / (1 + expf(-gate)) * up;
+    } else {
+      expert->activations[i] = up < 0 ? 0 : up;
+    }
   }
   for (int64_t i = 0; i < expert->hidden; ++i) {
     output[i] = Dot(expert->down + i * expert->inner, expert->activations, expert->inner);

@@ -55,7 +55,14 @@ typedef struct mx_backend_matrix {
 
 /* Refuse, in supports, any activation that you do not know. */
 enum {
-  MX_ACTIVATION_GATED_SILU = 1 /* down(silu(gate x) * up x), with silu(v) = v / (1 + exp(-v)) */
+  /* down(f(gate x) * up x), with f(v) = v / (1 + exp(-v)) */
+  MX_ACTIVATION_GATED_SILU = 1,
+  /* down(max(up x, 0)), with no gate */
+  MX_ACTIVATION_RELU = 2,
+  /* As the first, with f(v) = v (1 + tanh(sqrt(2 / pi) (v + 0.044715 v^3))) / 2 */
+  MX_ACTIVATION_GATED_GELU_TANH = 3,
+  /* As the first, with f(v) = v (1 + erf(v / sqrt(2))) / 2 */
+  MX_ACTIVATION_GATED_GELU = 4
 };
 
 typedef struct mx_backend_expert {
@@ -65,7 +72,7 @@ typedef struct mx_backend_expert {
   int32_t activation;
   /* The fewest bits per weight that the application accepts: 4, 8, or 0 for as stored. */
   int32_t bits;
-  const mx_backend_matrix* gate; /* [inner size, hidden size] */
+  const mx_backend_matrix* gate; /* [inner size, hidden size]; NULL if there is none */
   const mx_backend_matrix* up;   /* [inner size, hidden size] */
   const mx_backend_matrix* down; /* [hidden size, inner size] */
 } mx_backend_expert;

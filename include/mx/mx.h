@@ -112,10 +112,11 @@ typedef struct mx_model_options {
   /* The calling thread counts as one, and each cpu:N gets at least one. Default: one for each
    * physical core that the process may use, within its container's quota. Idle threads sleep. */
   int32_t threads;
-  /* The most tokens in one forward pass. Results do not depend on it. Default: 512. */
+  /* The most tokens in one forward pass. Results do not depend on it. An encoder's source that is
+   * longer runs by itself, in memory taken for that pass. Default: 512. */
   int32_t max_batch_tokens;
-  /* The most tokens in a session. Default and maximum: the checkpoint's. KV memory is taken as a
-   * session grows, whatever this says. */
+  /* The most tokens in a session. Default and maximum: the checkpoint's, or 16,384 for T5 and
+   * Switch. KV memory is taken as a session grows, whatever this says. */
   int64_t context_length;
   /* Bytes of host memory for weights, workspace and every session's KV cache together. What would
    * pass it, or what the machine has available, fails with MX_ERROR_OUT_OF_MEMORY. */
@@ -129,19 +130,26 @@ typedef struct mx_model_options {
   const mx_expert_map* expert_map;
   mx_progress_fn progress;
   void* progress_user_data;
+  /* How many tokens of one source an encoder's expert serves, in position order. The rest pass on
+   * the residual alone. A decoder never drops. Default: the checkpoint's; negative: no limit. */
+  int64_t expert_capacity;
+  /* Instead, a capacity of ceil(factor x tokens x experts_per_token / experts). An encoder counts
+   * each source's tokens. A model with no encoder counts all the tokens of a pass and serves first
+   * choices first, so its results then depend on batch mates and chunking. Default: off. */
+  double capacity_factor;
 } mx_model_options;
 
 typedef struct mx_model_info {
   int64_t struct_size;
-  const char* family;          /* "mixtral", "mistral", "llama" or "granitemoe"; static */
+  const char* family;          /* the config's model_type, such as "mixtral"; static */
   const char* instruction_set; /* of the CPU kernels, such as "avx2"; static */
-  int64_t layers;
+  int64_t layers;              /* an encoder's and its decoder's together */
   int64_t hidden_size;
   int64_t ffn_size; /* of one expert */
   int64_t heads;
   int64_t kv_heads;
   int64_t head_size;
-  int64_t experts; /* in each layer; 0 for a dense model */
+  int64_t experts; /* in each sparse layer; 0 for a dense model */
   int64_t experts_per_token;
   int64_t vocabulary_size;
   int64_t context_length;
@@ -154,13 +162,22 @@ typedef struct mx_model_info {
   int64_t workspace_bytes;
   int64_t kv_bytes_per_token;
   int64_t threads;
+  int64_t encoder_layers;  /* 0 for a model with no encoder */
+  int64_t sparse_layers;   /* those that have experts */
+  int64_t expert_capacity; /* -1 if there is no fixed one */
 } mx_model_info;
 
-/* Loads a Hugging Face folder with safetensors weights. `path` is the folder, or "org/name" or
- * "org/name@revision" if that is already in the Hugging Face cache; nothing is downloaded. A
- * folder with no tokenizer that mx runs gives a model that takes only token ids. The weight files
- * are held open while the model lives, for moving experts. */
+/* Loads a Hugging Face folder with safetensors or PyTorch weights. `path` is the folder, a ZIP of
+ * it made without compression, or "org/name" or "org/name@revision" if that is already in the
+ * Hugging Face cache; nothing is downloaded. A folder with no tokenizer that mx runs gives a model
+ * that takes only token ids. The weight files are held open while the model lives, for moving
+ * experts. */
 MX_API mx_error* mx_model_load(const char* path, const mx_model_options* options, mx_model** model);
+
+/* Loads such a ZIP from `length` bytes at `offset` in an open file, as an Android package holds an
+ * asset. The descriptor stays the caller's, who may close it at once; its position is not moved. */
+MX_API mx_error* mx_model_load_descriptor(int32_t descriptor, int64_t offset, int64_t length,
+                                          const mx_model_options* options, mx_model** model);
 
 /* Describes what mx_model_load would load, from headers alone. config.json by itself is enough. */
 MX_API mx_error* mx_model_inspect(const char* path, const mx_model_options* options,
@@ -207,7 +224,11 @@ MX_API void mx_tokenizer_free(mx_tokenizer* tokenizer);
  *
  * A session is one sequence of tokens. Steps that are pending at the same time, from any threads
  * and queues, run as one batch. On CPU devices and one kind of processor, a session's logits are
- * the same to the bit whatever the thread count, batch mates, chunking and expert map. */
+ * the same to the bit whatever the thread count, batch mates, chunking and expert map.
+ *
+ * With an encoder-decoder (T5, Switch), what is appended first is the encoder's source. The first
+ * step, evaluation or score ends it, and the decoder's tokens follow it in the same sequence.
+ * Rewinding into the source opens it again. */
 
 typedef struct mx_string {
   const char* data;
@@ -297,6 +318,18 @@ MX_API mx_error* mx_session_append_text(mx_session* session, const char* text, i
                                         uint32_t flags);
 MX_API mx_error* mx_session_append_ids(mx_session* session, const int32_t* ids, int64_t count);
 
+/* Ends an encoder's source now, so that what is appended next goes to the decoder. Adds EOS if the
+ * source ends in text, and then the decoder's first token: `first_id`, or the checkpoint's own if
+ * that is negative. */
+MX_API mx_error* mx_session_end_source(mx_session* session, int32_t first_id);
+
+typedef enum mx_pooling { MX_POOLING_MEAN = 0, MX_POOLING_NONE = 1 } mx_pooling;
+
+/* Runs the encoder on the source, with EOS if it ends in text, and leaves the session as it is.
+ * Gives a buffer of hidden_size floats: the output's mean, or that many for each token. `pooling`
+ * is an mx_pooling. */
+MX_API mx_error* mx_session_embed(mx_session* session, int32_t pooling, mx_buffer** values);
+
 /* Runs the pending input, chooses the next token and appends it. Blocks. After a failure the
  * session holds the same tokens as before, and the step can be tried again. */
 MX_API mx_error* mx_session_step(mx_session* session, mx_token* token);
@@ -331,8 +364,9 @@ MX_API mx_error* mx_session_rewind(mx_session* session, int64_t length);
 MX_API void mx_session_cancel(mx_session* session);
 
 /* The experts that the token at `position` was routed to, best first, and their weights: `count`
- * of each, which must be layers x experts_per_token. Needs trace_routing, and a token that has
- * been run: the one that a step has just chosen has not. */
+ * of each, which must be sparse_layers x experts_per_token. A dropped choice has weight 0, and a
+ * layer of the other stack has expert -1. Needs trace_routing, and a token that has been run: the
+ * one that a step has just chosen has not. */
 MX_API mx_error* mx_session_get_trace(mx_session* session, int64_t position, int64_t count,
                                       int32_t* experts, float* weights);
 
@@ -394,7 +428,8 @@ MX_API mx_error* mx_backend_check(const char* device, int32_t weights, mx_buffer
 /* ---- Expert maps -----------------------------------------------------------------------------
  *
  * A map is a list of placements. A later one overrides an earlier one, and an expert that none
- * names has its default place: dealt out among the devices by speed, while they have room.
+ * names has its default place: dealt out among the devices by speed, while they have room. Layers
+ * are numbered from 0, an encoder's before its decoder's, dense ones included.
  *
  *   {"placements": [{"experts": [0, 1], "devices": ["cpu:0"]},
  *                   {"layers": [5], "experts": [2], "devices": ["cpu:0", "cpu:1"]}]} */
@@ -442,7 +477,7 @@ MX_API mx_error* mx_get_expert_map(const mx_model* model, mx_expert_map** map);
 
 typedef struct mx_profile_info {
   int64_t struct_size;
-  int64_t layers; /* 0 for a dense model */
+  int64_t layers; /* the sparse ones */
   int64_t experts;
   int64_t experts_per_token;
   int64_t devices;
@@ -451,13 +486,14 @@ typedef struct mx_profile_info {
 typedef struct mx_layer_statistics {
   int64_t struct_size;
   int64_t tokens;
-  int64_t dropped; /* choices over an expert's capacity; no family that mx runs has one */
+  int64_t dropped; /* choices over an expert's capacity */
   /* N x the sum of f_i x P_i, for N experts with shares f_i of the choices and mean probabilities
    * P_i. It is 1 when routing is even, and 0 before any token. */
   double balance;
   /* One value for each expert. They last as long as the profile. */
   const int64_t* expert_tokens;
   const double* mean_probabilities;
+  int64_t layer; /* its number in the model, and in expert maps */
 } mx_layer_statistics;
 
 typedef struct mx_device_statistics {
@@ -473,11 +509,12 @@ MX_API mx_error* mx_model_get_profile(mx_model* model, int32_t reset, mx_profile
 MX_API mx_error* mx_model_reset_statistics(mx_model* model);
 
 MX_API mx_error* mx_profile_get_info(const mx_profile* profile, mx_profile_info* info);
-MX_API mx_error* mx_profile_get_layer(const mx_profile* profile, int64_t layer,
+/* Here `index` counts the sparse layers only. */
+MX_API mx_error* mx_profile_get_layer(const mx_profile* profile, int64_t index,
                                       mx_layer_statistics* statistics);
 /* Fills a symmetric matrix of how many tokens chose both of two experts. `count` must be experts
  * squared. */
-MX_API mx_error* mx_profile_get_pairs(const mx_profile* profile, int64_t layer, int64_t count,
+MX_API mx_error* mx_profile_get_pairs(const mx_profile* profile, int64_t index, int64_t count,
                                       int64_t* tokens);
 MX_API mx_error* mx_profile_get_device(const mx_profile* profile, int64_t index,
                                        mx_device_statistics* statistics);

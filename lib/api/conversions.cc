@@ -15,6 +15,8 @@ ModelOptions ToModelOptions(const mx_model_options* options) {
   result.max_batch_rows = given.max_batch_tokens;
   result.context_length = given.context_length;
   result.memory_limit = given.memory_limit;
+  result.expert_capacity = given.expert_capacity;
+  result.capacity_factor = given.capacity_factor;
   if (given.devices != nullptr) result.devices = given.devices;
   if (given.expert_map != nullptr) result.expert_map = given.expert_map->map;
   if (given.progress != nullptr) {
@@ -71,7 +73,7 @@ mx_model_info ToInfo(const Blueprint& blueprint, int threads) {
   return {.struct_size = sizeof(mx_model_info),
           .family = spec.family->model_type,
           .instruction_set = cpu::InstructionSet(),
-          .layers = spec.layers,
+          .layers = spec.layers(),
           .hidden_size = spec.hidden_size,
           .ffn_size = spec.ffn_size,
           .heads = spec.attention.heads,
@@ -88,7 +90,10 @@ mx_model_info ToInfo(const Blueprint& blueprint, int threads) {
           .weight_bytes = sizes.weight_bytes,
           .workspace_bytes = sizes.workspace_bytes,
           .kv_bytes_per_token = sizes.kv_bytes_per_token,
-          .threads = threads};
+          .threads = threads,
+          .encoder_layers = spec.encoder_layers,
+          .sparse_layers = spec.moe.layers.size(),
+          .expert_capacity = spec.capacity.tokens.value_or(-1)};
 }
 
 mx_token ToToken(const Token& token) {

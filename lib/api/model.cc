@@ -1,24 +1,49 @@
 #include "api/conversions.h"
 #include "api/edge.h"
 #include "api/handles.h"
+#include "base/zip_folder.h"
 #include "checkpoint/locate.h"
 
 using namespace mx;
 using namespace mx::api;
 
+namespace {
+
+mx_model* NewModel(std::shared_ptr<const Folder> folder, const mx_model_options* options) {
+  return new mx_model{std::make_shared<Model>(Blueprint::Read(
+      Checkpoint(std::move(folder)), ToModelOptions(options), /*config_is_enough=*/false))};
+}
+
+std::shared_ptr<const Tokenizer> OpenTokenizer(std::string_view name) {
+  const Path path = LocateModel(name);
+  if (IsFolder(path) || StartsLikeZip(File(path))) return Tokenizer::Open(*OpenModelFolder(name));
+  return Tokenizer::Open(File(path));
+}
+
+}  // namespace
+
 mx_error* mx_model_load(const char* path, const mx_model_options* options, mx_model** model) {
   return Guard([&] {
     mx_model*& out = Require(model, "model");
-    out = new mx_model{std::make_shared<Model>(
-        Blueprint::Read(Name(path, "path"), ToModelOptions(options), /*config_is_enough=*/false))};
+    out = NewModel(OpenModelFolder(Name(path, "path")), options);
+  });
+}
+
+mx_error* mx_model_load_descriptor(int32_t descriptor, int64_t offset, int64_t length,
+                                   const mx_model_options* options, mx_model** model) {
+  return Guard([&] {
+    mx_model*& out = Require(model, "model");
+    const File whole(descriptor);
+    out = NewModel(OpenModelFolder(std::make_shared<File>(whole, offset, length, whole.name())),
+                   options);
   });
 }
 
 mx_error* mx_model_inspect(const char* path, const mx_model_options* options, mx_model_info* info) {
   return Guard([&] {
     const Output out(info, "info");
-    const Blueprint blueprint =
-        Blueprint::Read(Name(path, "path"), ToModelOptions(options), /*config_is_enough=*/true);
+    const Blueprint blueprint = Blueprint::Read(Checkpoint(OpenModelFolder(Name(path, "path"))),
+                                                ToModelOptions(options), /*config_is_enough=*/true);
     out.Write(ToInfo(blueprint, blueprint.options.threads));
   });
 }
@@ -35,7 +60,7 @@ void mx_model_free(mx_model* model) { delete model; }
 mx_error* mx_tokenizer_load(const char* path, mx_tokenizer** tokenizer) {
   return Guard([&] {
     mx_tokenizer*& out = Require(tokenizer, "tokenizer");
-    const auto opened = Tokenizer::Open(LocateModel(Name(path, "path")));
+    const auto opened = OpenTokenizer(Name(path, "path"));
     out = new mx_tokenizer{opened, opened->size()};
   });
 }

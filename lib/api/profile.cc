@@ -63,24 +63,25 @@ mx_error* mx_profile_get_info(const mx_profile* profile, mx_profile_info* info) 
   });
 }
 
-mx_error* mx_profile_get_layer(const mx_profile* profile, int64_t layer,
+mx_error* mx_profile_get_layer(const mx_profile* profile, int64_t index,
                                mx_layer_statistics* statistics) {
   return Guard([&] {
     const Profile& p = Of(profile);
     Output(statistics, "statistics")
         .Write({.struct_size = sizeof *statistics,
-                .tokens = p.layer(layer).tokens(),
-                .dropped = p.layer(layer).dropped(),
-                .balance = p.Balance(layer),
-                .expert_tokens = p.layer(layer).expert_tokens().data(),
-                .mean_probabilities = p.MeanProbabilities(layer).data()});
+                .tokens = p.layer(index).tokens(),
+                .dropped = p.layer(index).dropped(),
+                .balance = p.Balance(index),
+                .expert_tokens = p.layer(index).expert_tokens().data(),
+                .mean_probabilities = p.MeanProbabilities(index).data(),
+                .layer = p.layer(index).layer()});
   });
 }
 
-mx_error* mx_profile_get_pairs(const mx_profile* profile, int64_t layer, int64_t count,
+mx_error* mx_profile_get_pairs(const mx_profile* profile, int64_t index, int64_t count,
                                int64_t* tokens) {
   return Guard([&] {
-    const std::vector<int64_t> matrix = Of(profile).PairMatrix(layer);
+    const std::vector<int64_t> matrix = Of(profile).PairMatrix(index);
     if (count != std::ssize(matrix)) {
       Fail(Code::kInvalidArgument, "count is ", count, ", but the matrix has ", matrix.size());
     }

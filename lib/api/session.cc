@@ -55,6 +55,21 @@ mx_error* mx_session_append_ids(mx_session* session, const int32_t* ids, int64_t
   return WithSession(session, [&](Session& s) { s.AppendIds(Array(ids, count, "ids")); });
 }
 
+mx_error* mx_session_end_source(mx_session* session, int32_t first_id) {
+  return WithSession(session, [&](Session& s) {
+    s.EndSource(first_id >= 0 ? std::optional(first_id) : std::nullopt);
+  });
+}
+
+mx_error* mx_session_embed(mx_session* session, int32_t pooling, mx_buffer** values) {
+  return WithSession(session, [&](Session& s) {
+    mx_buffer*& out = Require(values, "values");
+    const std::vector<float> embedding =
+        s.Embed(CheckedEnum(pooling, MX_POOLING_NONE, "pooling") == MX_POOLING_MEAN);
+    out = NewBuffer(std::as_bytes(std::span(embedding)));
+  });
+}
+
 mx_error* mx_session_step(mx_session* session, mx_token* token) {
   return WithSession(session, [&](Session& s) {
     const Output out(token, "token");

@@ -24,6 +24,8 @@ struct AttentionShape {
   // How many positions a query sees, itself included. Zero means all before it.
   int64_t window = 0;
   float scale = 0;
+  // The farthest distance that a distance bias lists.
+  int64_t bias_reach = 0;
 
   int64_t FirstVisible(int64_t position) const {
     return window > 0 && position >= window ? position - window + 1 : 0;
@@ -37,14 +39,22 @@ struct SequenceRows {
   int64_t first_position = 0;
   // Indexed by position / kPagePositions. Pages behind the window may be null.
   std::span<const KvPage> pages;
+  // How many positions the pages hold, once these rows have stored theirs.
+  int64_t key_count = 0;
 };
 
+// Rows of no width are left out: with no keys nothing is stored, and with no queries that is all.
 struct AttentionInputs {
   std::span<const SequenceRows> sequences;
-  Rows rotations;
-  Rows queries;
-  Rows keys;
-  Rows values;
+  // Otherwise a query sees every key of its sequence.
+  bool causal = true;
+  Rows rotations = {};
+  // A vector: for each head, what to add to the score of a key that lies from -bias_reach to
+  // bias_reach positions after the query. Its ends are level for a page, and hold for all beyond.
+  const Weights* distance_bias = nullptr;
+  Rows queries = {};
+  Rows keys = {};
+  Rows values = {};
 };
 
 struct Projection {
@@ -54,11 +64,16 @@ struct Projection {
 
 // One of the experts that the router picked for a row.
 struct Choice {
+  static constexpr int32_t kDropped = -2;
+
   int32_t expert = 0;
   // NaN if the row's router logits were not finite.
   float weight = 0;
   // The row of the experts' output that holds the result; negative if the expert was not run.
   int32_t slot = -1;
+
+  // Whether the expert had no capacity for it.
+  bool dropped() const { return slot == kDropped; }
 };
 
 // Runs the trunk of a model, in layer-sized operations. One thread uses it at a time, and may see
@@ -73,8 +88,8 @@ class Backend : Pinned {
   virtual std::unique_ptr<Weights> LoadMatrix(const MatrixSource& source, WeightFormat format) = 0;
   virtual std::unique_ptr<Weights> LoadFeedForward(const FeedForwardSource& source,
                                                    WeightFormat format) = 0;
-  // The rows last as long as the backend. Pages must not outlive it, and any thread may drop them.
-  virtual Rows AllocateRows(int64_t count, int64_t width) = 0;
+  // Neither may outlive the backend. Any thread may drop a page.
+  virtual OwnedRows AllocateRows(int64_t count, int64_t width) = 0;
   virtual KvPage AllocateKvPage(const AttentionShape& shape) = 0;
 
   // out = scale * table[token]
@@ -95,13 +110,14 @@ class Backend : Pinned {
   // The cosines, then the sines, of each row's position times each frequency.
   virtual void Rotations(std::span<const SequenceRows> sequences,
                          std::span<const float> frequencies, Rows out) = 0;
-  // Rotates queries and keys in place, stores keys and values, and attends causally.
+  // Rotates queries and keys in place, stores keys and values, and attends.
   virtual void Attend(const AttentionShape& shape, int64_t layer, const AttentionInputs& in,
                       Rows out) = 0;
 
-  // Turns logits into probabilities in place, and picks the same number of experts for each row,
-  // best first, with weights that sum to 1. Ties go to the lower index.
-  virtual void Route(Rows logits, std::span<Choice> choices) = 0;
+  // Turns logits, plus any bias, into probabilities in place, and picks the same number of experts
+  // for each row, best first. Ties go to the lower index. With `normalize`, their weights sum to 1.
+  virtual void Route(Rows logits, const Weights* bias, bool normalize,
+                     std::span<Choice> choices) = 0;
   // total += scale * (the sum of weight * expert_outputs[slot], in the order of the choices)
   virtual void Combine(Rows expert_outputs, std::span<const Choice> choices, float scale,
                        Rows total) = 0;

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <cstring>
 #include <future>
+#include <numbers>
 #include <random>
 #include <vector>
 
@@ -48,6 +49,19 @@ class RandomMatrix : public ByteSource {
   std::vector<float> values_;
 };
 
+double GateFactor(Activation activation, double v) {
+  switch (activation) {
+    case Activation::kRelu:
+      return v > 0 ? 1 : 0;
+    case Activation::kGatedGeluTanh:
+      return v * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (v + 0.044715 * v * v * v))) / 2;
+    case Activation::kGatedGelu:
+      return v * (1 + std::erf(v / std::numbers::sqrt2)) / 2;
+    default:
+      return v / (1 + std::exp(-v));
+  }
+}
+
 struct TestExpert {
   ExpertSource source;
   std::shared_ptr<const Weights> loaded;
@@ -57,10 +71,11 @@ struct TestExpert {
       return static_cast<const RandomMatrix&>(*matrix.file).Times(x);
     };
     const std::vector<double> x(input.begin(), input.end());
-    std::vector<double> inner = times(source.matrices.gate, x);
-    const std::vector<double> up = times(source.matrices.up, x);
-    for (size_t i = 0; i < inner.size(); ++i) inner[i] *= up[i] / (1 + std::exp(-inner[i]));
-    return times(source.matrices.down, inner);
+    const FeedForwardSource& block = source.matrices;
+    std::vector<double> inner = times(block.up, x);
+    const std::vector<double> gate = block.gate ? times(block.gate, x) : inner;
+    for (size_t i = 0; i < inner.size(); ++i) inner[i] *= GateFactor(block.activation, gate[i]);
+    return times(block.down, inner);
   }
 };
 
@@ -72,10 +87,12 @@ struct TestTask {
 // Experts of one shape on the device, and inputs for them.
 class Bench {
  public:
-  Bench(ExpertDevice& device, WeightFormat format, int64_t hidden, int64_t inner)
+  Bench(ExpertDevice& device, WeightFormat format, int64_t hidden, int64_t inner,
+        Activation activation)
       : device_(device),
         tolerance_(Tolerance(format)),
         inner_(inner),
+        activation_(activation),
         input_values_(kInputRows * cpu::RowStride(hidden)),
         inputs_{input_values_.data(), kInputRows, hidden, cpu::RowStride(hidden)} {
     std::normal_distribution<float> normal;
@@ -92,8 +109,10 @@ class Bench {
                           rows, columns};
     };
     const int64_t hidden = inputs_.width;
+    const MatrixSource gate =
+        activation_ == Activation::kRelu ? MatrixSource() : matrix(inner_, hidden);
     const ExpertSource source = {
-        0, next_index_++, {matrix(inner_, hidden), matrix(inner_, hidden), matrix(hidden, inner_)}};
+        0, next_index_++, {gate, matrix(inner_, hidden), matrix(hidden, inner_), activation_}};
     if (device_.Footprint(source) < 0) throw Unsupported();
     return {source, device_.Load({&source, 1}, live, [](int64_t) {})[0]};
   }
@@ -150,6 +169,7 @@ class Bench {
   ExpertDevice& device_;
   double tolerance_;
   int64_t inner_;
+  Activation activation_;
   std::mt19937 random_{1};
   int64_t next_index_ = 0;
   std::vector<float> input_values_;
@@ -202,8 +222,9 @@ struct Check {
   void (*run)(Bench&);
   int64_t hidden = 128;
   int64_t inner = 256;
-  // A device may refuse a shape, but not all of them.
+  // A device may refuse a shape or an activation, but not all of them.
   bool optional = false;
+  Activation activation = Activation::kGatedSilu;
 };
 
 constexpr Check kChecks[] = {
@@ -211,6 +232,9 @@ constexpr Check kChecks[] = {
     {"several experts on scattered rows", ScatteredRows},
     {"sizes that are multiples of nothing", ScatteredRows, 75, 131, true},
     {"a hidden size above the inner size", ScatteredRows, 512, 128, true},
+    {"ReLU", ScatteredRows, 128, 256, true, Activation::kRelu},
+    {"gated GELU by tanh", ScatteredRows, 128, 256, true, Activation::kGatedGeluTanh},
+    {"gated GELU", ScatteredRows, 128, 256, true, Activation::kGatedGelu},
     {"zero, NaN and large rows", UnusualValues},
     {"evicting and loading between batches", Eviction},
     {"loading while batches run", LoadingWhileRunning},
@@ -226,12 +250,12 @@ ConformanceReport CheckConformance(ExpertDevice& device, WeightFormat format) {
   };
   for (const Check& check : kChecks) {
     try {
-      Bench bench(device, format, check.hidden, check.inner);
+      Bench bench(device, format, check.hidden, check.inner, check.activation);
       check.run(bench);
       report.text += Concat("ok       ", check.name, "\n");
     } catch (const Unsupported&) {
       const std::string reason =
-          Concat("the device refuses experts of ", check.hidden, " x ", check.inner);
+          Concat("the device refuses such experts of ", check.hidden, " x ", check.inner);
       if (check.optional) report.text += Concat("skipped  ", check.name, ": ", reason, "\n");
       if (!check.optional) fail(check, reason);
     } catch (const Error& error) {

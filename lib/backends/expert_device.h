@@ -25,7 +25,7 @@ struct DeviceInfo {
 };
 
 struct ExpertSource {
-  int64_t layer = 0;
+  int64_t layer = 0;  // its number in the model
   int64_t index = 0;
   FeedForwardSource matrices;
 };

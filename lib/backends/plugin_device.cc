@@ -20,11 +20,11 @@ class ExpertView : Pinned {
         expert_{.struct_size = sizeof expert_,
                 .layer = static_cast<int32_t>(source.layer),
                 .index = static_cast<int32_t>(source.index),
-                .activation = MX_ACTIVATION_GATED_SILU,
+                .activation = static_cast<int32_t>(source.matrices.activation),
                 .bits = format == WeightFormat::kStored ? 0
                         : format == WeightFormat::kQ8   ? 8
                                                         : 4,
-                .gate = &gate_.view,
+                .gate = source.matrices.gate ? &gate_.view : nullptr,
                 .up = &up_.view,
                 .down = &down_.view} {}
 

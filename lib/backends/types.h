@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <span>
 
 #include "base/function_ref.h"
@@ -26,11 +27,20 @@ struct Rows {
   Rows First(int64_t rows) const { return Slice(0, rows); }
 };
 
-// down(silu(gate x) * up x): an expert, or the feed-forward block of a dense layer.
+// Rows with the memory behind them.
+struct OwnedRows : Rows {
+  std::shared_ptr<void> memory;
+};
+
+// The values are those of MX_ACTIVATION_*, where each has its formula.
+enum class Activation : int32_t { kGatedSilu = 1, kRelu = 2, kGatedGeluTanh = 3, kGatedGelu = 4 };
+
+// An expert, or the feed-forward block of a dense layer. With kRelu, `gate` is empty.
 struct FeedForwardSource {
   MatrixSource gate;
   MatrixSource up;
   MatrixSource down;
+  Activation activation = Activation::kGatedSilu;
 
   int64_t size() const { return gate.size() + up.size() + down.size(); }
   int64_t bytes() const { return gate.bytes() + up.bytes() + down.bytes(); }

@@ -4,10 +4,12 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <cstdio>
 #include <random>
 #include <system_error>
+#include <utility>
 
 #include "base/error.h"
 
@@ -30,16 +32,6 @@ int64_t ModifiedNs(const struct stat& status) {
   return status.st_mtim.tv_sec * 1'000'000'000 + status.st_mtim.tv_nsec;
 }
 
-void RefuseLfsPointer(const File& file) {
-  constexpr std::string_view kPointer = "version https://git-lfs";
-  if (file.size() < std::ssize(kPointer)) return;
-  std::string start(kPointer.size(), '\0');
-  file.ReadAt(0, std::as_writable_bytes(std::span(start)));
-  if (start == kPointer) {
-    Fail(Code::kBadFile, file.name(), " is a Git LFS pointer, not the file; run `git lfs pull`");
-  }
-}
-
 void WriteAll(int descriptor, std::string_view contents, std::string_view name) {
   while (!contents.empty()) {
     const ssize_t count = write(descriptor, contents.data(), contents.size());
@@ -50,48 +42,84 @@ void WriteAll(int descriptor, std::string_view contents, std::string_view name) 
 
 }  // namespace
 
+void MemorySource::ReadAt(int64_t offset, std::span<std::byte> out) const {
+  std::copy_n(bytes_.begin() + offset, out.size(), out.begin());
+}
+
+struct File::Descriptor : mx::Pinned {
+  ~Descriptor() {
+    if (number >= 0) close(number);
+  }
+
+  int number = -1;
+  struct stat when_opened{};
+};
+
 // O_NONBLOCK keeps a named pipe from hanging the open.
-File::File(const Path& path)
-    : name_(path.string()), descriptor_(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)) {
-  if (descriptor_ < 0) FailWithErrno("open", name_);
-  try {
-    const struct stat status = Status(descriptor_, name_);
-    if (!S_ISREG(status.st_mode)) Fail(Code::kBadFile, name_, " is not a regular file");
-    size_ = status.st_size;
-    modified_ns_ = ModifiedNs(status);
-    RefuseLfsPointer(*this);
-  } catch (...) {
-    close(descriptor_);
-    throw;
+File::File(const Path& path) : name_(path.string()) {
+  Adopt([&] { return open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK); });
+  if (StartsWith("version https://git-lfs")) {
+    Fail(Code::kBadFile, name_, " is a Git LFS pointer, not the file; run `git lfs pull`");
   }
 }
 
-File::~File() { close(descriptor_); }
+File::File(int descriptor) : name_(Concat("descriptor ", descriptor)) {
+  Adopt([&] { return fcntl(descriptor, F_DUPFD_CLOEXEC, 0); });
+}
+
+File::File(const File& whole, int64_t offset, int64_t size, std::string name)
+    : name_(std::move(name)), descriptor_(whole.descriptor_), size_(size) {
+  if (offset < 0 || size < 0 || size > whole.size_ - offset) {
+    Fail(Code::kInvalidArgument, size, " bytes at offset ", offset, " are not within ", whole.name_,
+         ", which has ", whole.size_);
+  }
+  start_ = whole.start_ + offset;
+}
+
+void File::Adopt(FunctionRef<int()> open_descriptor) {
+  const auto descriptor = std::make_shared<Descriptor>();
+  descriptor->number = open_descriptor();
+  if (descriptor->number < 0) FailWithErrno("open", name_);
+  descriptor->when_opened = Status(descriptor->number, name_);
+  if (!S_ISREG(descriptor->when_opened.st_mode)) {
+    Fail(Code::kBadFile, name_, " is not a regular file");
+  }
+  size_ = descriptor->when_opened.st_size;
+  descriptor_ = descriptor;
+}
 
 void File::ReadAt(int64_t offset, std::span<std::byte> out) const {
   while (!out.empty()) {
-    const ssize_t count = pread(descriptor_, out.data(), out.size(), offset);
+    const ssize_t count = pread(descriptor_->number, out.data(), out.size(), start_ + offset);
     if (count < 0 && errno == EINTR) continue;
     if (count < 0) FailWithErrno("read", name_);
     if (count == 0) Fail(Code::kIo, name_, " ends early, before byte ", offset);
     out = out.subspan(count);
     offset += count;
   }
-  const struct stat status = Status(descriptor_, name_);
-  if (status.st_size != size_ || ModifiedNs(status) != modified_ns_) {
+  const struct stat now = Status(descriptor_->number, name_);
+  const struct stat& then = descriptor_->when_opened;
+  if (now.st_size != then.st_size || ModifiedNs(now) != ModifiedNs(then)) {
     Fail(Code::kIo, name_, " has changed since it was opened");
   }
 }
 
-std::string ReadFile(const Path& path, int64_t max_bytes) {
-  const File file(path);
-  if (file.size() > max_bytes) {
-    Fail(Code::kBadFile, file.name(), " has ", file.size(), " bytes; the limit is ", max_bytes);
+std::string File::ReadAll(int64_t max_bytes) const {
+  if (size_ > max_bytes) {
+    Fail(Code::kBadFile, name_, " has ", size_, " bytes; the limit is ", max_bytes);
   }
-  std::string contents(file.size(), '\0');
-  file.ReadAt(0, std::as_writable_bytes(std::span(contents)));
+  std::string contents(size_, '\0');
+  ReadAt(0, std::as_writable_bytes(std::span(contents)));
   return contents;
 }
+
+bool File::StartsWith(std::string_view bytes) const {
+  std::string start(std::min(std::ssize(bytes), size_), '\0');
+  ReadAt(0, std::as_writable_bytes(std::span(start)));
+  return start == bytes;
+}
+
+std::string ReadFile(const Path& path, int64_t max_bytes) { return File(path).ReadAll(max_bytes); }
 
 void WriteFileAtomically(const Path& path, std::string_view contents) {
   // Renaming over a link or a device would replace it, so follow the first and refuse the second.

@@ -3,10 +3,13 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <memory>
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
+#include "base/function_ref.h"
 #include "base/pinned.h"
 
 namespace mx {
@@ -20,23 +23,41 @@ class ByteSource : Pinned {
   virtual void ReadAt(int64_t offset, std::span<std::byte> out) const = 0;
 };
 
-// A regular file, held open. It is never mapped: a mapped file that shrinks raises a signal.
+class MemorySource final : public ByteSource {
+ public:
+  explicit MemorySource(std::span<const std::byte> bytes) : bytes_(bytes.begin(), bytes.end()) {}
+  void ReadAt(int64_t offset, std::span<std::byte> out) const override;
+
+ private:
+  std::vector<std::byte> bytes_;
+};
+
+// A regular file or a part of one, held open. It is never mapped: a mapped file that shrinks raises
+// a signal.
 class File final : public ByteSource {
  public:
   explicit File(const Path& path);
-  ~File() override;
+  // The whole file behind a descriptor, which stays the caller's.
+  explicit File(int descriptor);
+  File(const File& whole, int64_t offset, int64_t size, std::string name);
 
   const std::string& name() const { return name_; }
   int64_t size() const { return size_; }
 
   // Fails if the file has been written to since it was opened.
   void ReadAt(int64_t offset, std::span<std::byte> out) const override;
+  std::string ReadAll(int64_t max_bytes) const;
+  bool StartsWith(std::string_view bytes) const;
 
  private:
+  struct Descriptor;
+
+  void Adopt(FunctionRef<int()> open_descriptor);
+
   std::string name_;
-  int descriptor_;
+  std::shared_ptr<const Descriptor> descriptor_;
+  int64_t start_ = 0;
   int64_t size_ = 0;
-  int64_t modified_ns_ = 0;
 };
 
 std::string ReadFile(const Path& path, int64_t max_bytes);

@@ -69,11 +69,7 @@ Json Json::Parse(std::string_view text, std::string source) {
   return {document, &document->root};
 }
 
-Json Json::Read(const Path& path) { return Parse(ReadFile(path, kMaxFileBytes), path.string()); }
-
-Json Json::ReadIfPresent(const Path& path) {
-  return Exists(path) ? Read(path) : Parse("null", path.string());
-}
+Json Json::Read(const File& file) { return Parse(file.ReadAll(kMaxFileBytes), file.name()); }
 
 Json::operator bool() const { return missing_key_.empty() && !value_->is_null(); }
 bool Json::IsArray() const { return *this && value_->is_array(); }

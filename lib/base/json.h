@@ -20,9 +20,7 @@ namespace mx {
 class Json {
  public:
   static Json Parse(std::string_view text, std::string source);
-  static Json Read(const Path& path);
-  // An absent value if the file does not exist.
-  static Json ReadIfPresent(const Path& path);
+  static Json Read(const File& file);
 
   explicit operator bool() const;
   bool IsArray() const;

@@ -1,45 +1,38 @@
 #include "checkpoint/checkpoint.h"
 
+#include <algorithm>
 #include <map>
 #include <string>
+#include <utility>
 
 #include "base/error.h"
-#include "checkpoint/locate.h"
+#include "checkpoint/safetensors.h"
+#include "checkpoint/torch_archive.h"
 
 namespace mx {
 namespace {
 
-constexpr std::string_view kSingleFile = "model.safetensors";
-constexpr std::string_view kShardIndex = "model.safetensors.index.json";
+struct Container {
+  std::string_view single_file;
+  std::string_view shard_index;
+  TensorIndex (*read)(std::shared_ptr<const File>);
+};
 
-Path LocateFolder(std::string_view name) {
-  Path folder = LocateModel(name);
-  if (!IsFolder(folder)) {
-    Fail(Code::kUnsupported, name, " is a file; give the folder that holds config.json and the ",
-         "safetensors files");
-  }
-  return folder;
+// In order of preference.
+constexpr Container kContainers[] = {
+    {"model.safetensors", "model.safetensors.index.json", ReadSafetensorsHeader},
+    {"pytorch_model.bin", "pytorch_model.bin.index.json", ReadTorchArchive},
+};
+
+const Container* FindContainer(const Folder& folder) {
+  const auto* found = std::ranges::find_if(kContainers, [&](const Container& container) {
+    return folder.Has(container.single_file) || folder.Has(container.shard_index);
+  });
+  return found == std::end(kContainers) ? nullptr : found;
 }
 
-}  // namespace
-
-Checkpoint::Checkpoint(std::string_view path_or_hub_name)
-    : folder_(LocateFolder(path_or_hub_name)), config_(Json::Read(folder_ / "config.json")) {}
-
-bool Checkpoint::HasTensors() const {
-  return Exists(folder_ / kSingleFile) || Exists(folder_ / kShardIndex);
-}
-
-TensorIndex Checkpoint::ReadTensorIndex() const {
-  if (!HasTensors()) {
-    Fail(Code::kNotFound, folder_.string(), " has neither ", kSingleFile, " nor ", kShardIndex);
-  }
-  return Exists(folder_ / kSingleFile) ? ReadSafetensorsHeader(folder_ / kSingleFile)
-                                       : ReadShards();
-}
-
-TensorIndex Checkpoint::ReadShards() const {
-  const Json weight_map = Json::Read(folder_ / kShardIndex)["weight_map"];
+TensorIndex ReadShards(const Folder& folder, const Container& container) {
+  const Json weight_map = Json::Read(*folder.Open(container.shard_index))["weight_map"];
   if (!weight_map) weight_map.Reject("an object");
 
   std::map<std::string, TensorIndex> shards;
@@ -50,15 +43,35 @@ TensorIndex Checkpoint::ReadShards() const {
       shard_name.Reject("the name of a file in the same folder");
     }
     const auto [shard, is_new] = shards.try_emplace(file);
-    if (is_new) shard->second = ReadSafetensorsHeader(folder_ / file);
+    if (is_new) shard->second = container.read(folder.Open(file));
     auto tensor = shard->second.extract(name);
     if (!tensor) {
-      Fail(Code::kBadFile, "tensor ", name, " is not in ", (folder_ / file).string(), ", where ",
-           kShardIndex, " puts it");
+      Fail(Code::kBadFile, "tensor ", name, " is not in ", folder.name(), "/", file, ", where ",
+           container.shard_index, " puts it");
     }
     tensors.insert(std::move(tensor));
   });
   return tensors;
+}
+
+}  // namespace
+
+Checkpoint::Checkpoint(std::shared_ptr<const Folder> folder)
+    : folder_(std::move(folder)), config_(Json::Read(*folder_->Open("config.json"))) {}
+
+bool Checkpoint::HasTensors() const { return FindContainer(*folder_) != nullptr; }
+
+TensorIndex Checkpoint::ReadTensorIndex() const {
+  const Container* container = FindContainer(*folder_);
+  if (container == nullptr) {
+    Fail(Code::kNotFound, folder_->name(), " has no weights: none of ",
+         JoinNames(kContainers, [](const Container& known) {
+           return Concat(known.single_file, ", ", known.shard_index);
+         }));
+  }
+  return folder_->Has(container->single_file)
+             ? container->read(folder_->Open(container->single_file))
+             : ReadShards(*folder_, *container);
 }
 
 }  // namespace mx

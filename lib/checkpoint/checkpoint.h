@@ -1,19 +1,19 @@
 #pragma once
 
-#include <string_view>
+#include <memory>
 
-#include "base/file.h"
+#include "base/folder.h"
 #include "base/json.h"
-#include "checkpoint/safetensors.h"
+#include "checkpoint/tensor.h"
 
 namespace mx {
 
 // A Hugging Face model folder: its config and named tensors. Opening it reads only headers.
 class Checkpoint {
  public:
-  explicit Checkpoint(std::string_view path_or_hub_name);
+  explicit Checkpoint(std::shared_ptr<const Folder> folder);
 
-  const Path& folder() const { return folder_; }
+  const std::shared_ptr<const Folder>& folder() const { return folder_; }
   const Json& config() const { return config_; }
 
   // False for a folder that holds a config alone.
@@ -22,9 +22,7 @@ class Checkpoint {
   TensorIndex ReadTensorIndex() const;
 
  private:
-  TensorIndex ReadShards() const;
-
-  Path folder_;
+  std::shared_ptr<const Folder> folder_;
   Json config_;
 };
 

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/system.h"
+#include "base/zip_folder.h"
 
 namespace mx {
 namespace {
@@ -54,6 +55,20 @@ Path LocateModel(std::string_view name) {
          HubCache().string(), "; if it is a hub name, run `hf download ", repository, "`");
   }
   return snapshot;
+}
+
+std::shared_ptr<const Folder> OpenModelFolder(std::string_view name) {
+  const Path path = LocateModel(name);
+  return IsFolder(path) ? OpenDiskFolder(path) : OpenModelFolder(std::make_shared<File>(path));
+}
+
+std::shared_ptr<const Folder> OpenModelFolder(std::shared_ptr<const File> archive) {
+  std::shared_ptr<const Folder> folder = StartsLikeZip(*archive) ? OpenZipFolder(archive) : nullptr;
+  if (!folder || !folder->Has("config.json")) {
+    Fail(Code::kUnsupported, archive->name(), " is a file; give the folder that holds config.json",
+         " and the weights, or a ZIP of that folder");
+  }
+  return folder;
 }
 
 }  // namespace mx

@@ -19,13 +19,6 @@ constexpr int64_t kLengthBytes = 8;
 constexpr uint64_t kMaxHeaderBytes = 100'000'000;
 constexpr int64_t kMaxExtent = int64_t{1} << 48;
 
-std::optional<DType> FindDType(std::string_view name) {
-  if (name == "F32") return DType::kF32;
-  if (name == "F16") return DType::kF16;
-  if (name == "BF16") return DType::kBF16;
-  return std::nullopt;
-}
-
 [[noreturn]] void FailCut(const File& file, int64_t needed) {
   Fail(Code::kBadFile, file.name(), " is cut short: it has ", file.size(), " bytes of at least ",
        needed, "; download it again");
@@ -53,15 +46,14 @@ void CheckByteCount(const StoredTensor& tensor, std::string_view name, int64_t b
   int64_t expected = BytesPerValue(*type);
   for (const int64_t extent : tensor.shape) expected = CheckedProduct(expected, extent);
   if (bytes != expected) {
-    Fail(Code::kBadFile, tensor.file->name(), ": tensor ", name, " has ", bytes,
+    Fail(Code::kBadFile, tensor.file_name, ": tensor ", name, " has ", bytes,
          " bytes, but its shape needs ", expected);
   }
 }
 
 }  // namespace
 
-TensorIndex ReadSafetensorsHeader(const Path& path) {
-  const auto file = std::make_shared<const File>(path);
+TensorIndex ReadSafetensorsHeader(std::shared_ptr<const File> file) {
   const std::string text = ReadHeaderText(*file);
   const int64_t data_start = kLengthBytes + std::ssize(text);
 
@@ -72,7 +64,7 @@ TensorIndex ReadSafetensorsHeader(const Path& path) {
     if (name == "__metadata__") return;
     const int64_t begin = entry["data_offsets"].Item(0).Integer(0, kMaxExtent);
     const int64_t end = entry["data_offsets"].Item(1).Integer(begin, kMaxExtent);
-    StoredTensor tensor{file, data_start + begin, entry["dtype"].String(), {}};
+    StoredTensor tensor{file->name(), file, data_start + begin, entry["dtype"].String(), {}};
     entry["shape"].ForEachItem(
         [&](const Json& extent) { tensor.shape.push_back(extent.Integer(0, kMaxExtent)); });
     CheckByteCount(tensor, name, end - begin);
@@ -95,11 +87,6 @@ TensorIndex ReadSafetensorsHeader(const Path& path) {
          " stray bytes after its last tensor");
   }
   return tensors;
-}
-
-DType ParseDType(std::string_view name, std::string_view owner) {
-  if (const std::optional<DType> type = FindDType(name)) return *type;
-  Fail(Code::kUnsupported, owner, " has type ", name, "; mx reads F32, F16 and BF16");
 }
 
 }  // namespace mx

@@ -20,6 +20,18 @@ float WidenF16(uint16_t bits) {
 
 }  // namespace
 
+std::optional<DType> FindDType(std::string_view name) {
+  if (name == "F32") return DType::kF32;
+  if (name == "F16") return DType::kF16;
+  if (name == "BF16") return DType::kBF16;
+  return std::nullopt;
+}
+
+MatrixSource MatrixOf(std::span<const float> values, int64_t columns) {
+  return {std::make_shared<MemorySource>(std::as_bytes(values)), 0, DType::kF32,
+          std::ssize(values) / columns, columns};
+}
+
 void MatrixSource::ReadAsFloats(float* out) const {
   if (type == DType::kF32) return Read(reinterpret_cast<std::byte*>(out));
   std::vector<uint16_t> stored(size());

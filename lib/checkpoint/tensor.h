@@ -2,7 +2,9 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -15,13 +17,19 @@ enum class DType : uint8_t { kF32, kF16, kBF16 };
 
 constexpr int64_t BytesPerValue(DType type) { return type == DType::kF32 ? 4 : 2; }
 
-// A tensor as a checkpoint lists it.
+// The type that safetensors calls `name`, if mx reads it.
+std::optional<DType> FindDType(std::string_view name);
+
+// A tensor as a checkpoint lists it. It lies in row-major order at `offset` in `bytes`.
 struct StoredTensor {
-  std::shared_ptr<const File> file;
+  std::string file_name;
+  std::shared_ptr<const ByteSource> bytes;
   int64_t offset = 0;
   std::string type_name;
   std::vector<int64_t> shape;
 };
+
+using TensorIndex = std::map<std::string, StoredTensor, std::less<>>;
 
 // A row-major [rows, columns] block of weights that has not been read yet. A vector is one row.
 struct MatrixSource {
@@ -31,9 +39,12 @@ struct MatrixSource {
   int64_t rows = 0;
   int64_t columns = 0;
 
+  explicit operator bool() const { return rows > 0; }
   int64_t size() const { return rows * columns; }
   int64_t row_bytes() const { return columns * BytesPerValue(type); }
   int64_t bytes() const { return rows * row_bytes(); }
+
+  bool operator==(const MatrixSource&) const = default;
 
   MatrixSource Slice(int64_t first_row, int64_t count) const {
     return {file, offset + first_row * row_bytes(), type, count, columns};
@@ -42,5 +53,8 @@ struct MatrixSource {
   void Read(std::byte* out) const { file->ReadAt(offset, {out, static_cast<size_t>(bytes())}); }
   void ReadAsFloats(float* out) const;
 };
+
+// Holds a copy of the values.
+MatrixSource MatrixOf(std::span<const float> values, int64_t columns);
 
 }  // namespace mx

@@ -6,7 +6,7 @@ void ChooseFormats(WeightFormat requested,
                    FunctionRef<int64_t(const MatrixSource&, WeightFormat)> bytes,
                    ModelSources& sources) {
   sources.format = sources.embedding_format = requested;
-  for (LayerSources& layer : sources.layers) layer.key_format = layer.value_format = requested;
+  sources.ForEachAttention([&](AttentionSources& a) { a.key_format = a.value_format = requested; });
   if (requested != WeightFormat::kQ4) return;
 
   // The 4-bit layout takes about 4.3 bits. What that leaves of 4.5 goes to the few small matrices
@@ -21,9 +21,9 @@ void ChooseFormats(WeightFormat requested,
     spare_bytes -= cost;
     format = WeightFormat::kQ8;
   };
-  for (LayerSources& layer : sources.layers) widen(layer.value, layer.value_format);
-  if (!sources.head) widen(sources.embedding, sources.embedding_format);
-  for (LayerSources& layer : sources.layers) widen(layer.key, layer.key_format);
+  sources.ForEachAttention([&](AttentionSources& a) { widen(a.value, a.value_format); });
+  if (!sources.head) widen(sources.decoder.embedding, sources.embedding_format);
+  sources.ForEachAttention([&](AttentionSources& a) { widen(a.key, a.key_format); });
 }
 
 }  // namespace mx

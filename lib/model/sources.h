@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <optional>
 #include <vector>
 
 #include "backends/expert_device.h"
@@ -11,25 +10,39 @@
 
 namespace mx {
 
-struct LayerSources {
-  MatrixSource attention_norm;
+struct AttentionSources {
+  MatrixSource norm;
   MatrixSource query;
   MatrixSource key;
   MatrixSource value;
   MatrixSource output;
-  MatrixSource ffn_norm;
-  MatrixSource router;      // sparse layers
-  FeedForwardSource dense;  // the others
   WeightFormat key_format = WeightFormat::kStored;
   WeightFormat value_format = WeightFormat::kStored;
 };
 
-// Where each of a model's weights lies in its checkpoint, and what it is loaded as.
-struct ModelSources {
-  MatrixSource embedding;
+struct LayerSources {
+  AttentionSources self_attention;
+  AttentionSources cross_attention;
+  MatrixSource ffn_norm;
+  MatrixSource router;
+  MatrixSource router_bias;
+  FeedForwardSource dense;
+};
+
+struct StackSources {
+  MatrixSource embedding;  // an encoder's is empty if it is the decoder's
+  MatrixSource bucket_bias;
   MatrixSource final_norm;
-  std::optional<MatrixSource> head;  // unset if it is the embedding
   std::vector<LayerSources> layers;
+};
+
+// Where each of a model's weights lies in its checkpoint, and what it is loaded as. What the model
+// lacks is empty.
+struct ModelSources {
+  StackSources encoder;
+  StackSources decoder;
+  MatrixSource head;  // empty if it is the decoder's embedding
+  // Each sparse layer's in turn.
   std::vector<ExpertSource> experts;
 
   // For every matrix that has no format of its own. Norms and routers always stay as stored.
@@ -37,10 +50,12 @@ struct ModelSources {
   WeightFormat embedding_format = WeightFormat::kStored;
 
   void ForEachWeight(FunctionRef<void(const MatrixSource&, WeightFormat)> visit) const;
+  void ForEachAttention(FunctionRef<void(AttentionSources&)> visit);
 };
 
-// Finds every tensor that the spec calls for, checks its shape, and refuses any left over.
-ModelSources BindSources(const ModelSpec& spec, const Checkpoint& checkpoint);
+// Finds every tensor that the spec calls for, checks its shape, and refuses any left over. The
+// tensors settle one thing that a Switch config cannot say, so `spec` may lose its experts.
+ModelSources BindSources(ModelSpec& spec, const Checkpoint& checkpoint);
 
 // The same shapes with no files behind them, in the type that the config names.
 ModelSources AssumeSources(const ModelSpec& spec, const Json& config);

@@ -1,38 +1,84 @@
 #include "model/trunk.h"
 
+#include "model/distance_bias.h"
+
 namespace mx {
+namespace {
 
-Trunk LoadTrunk(const ModelSources& sources, Backend& backend, LoadProgress progress) {
-  const auto counted = [&](std::unique_ptr<Weights> weights, const auto& source) {
-    progress(source.bytes());
-    return weights;
-  };
-  const auto vector = [&](const MatrixSource& source) {
-    return counted(backend.LoadVector(source), source);
-  };
-  const auto matrix = [&](const MatrixSource& source, WeightFormat format) {
-    return counted(backend.LoadMatrix(source, format), source);
-  };
+class TrunkLoader {
+ public:
+  TrunkLoader(const ModelSpec& spec, const ModelSources& sources, Backend& backend,
+              LoadProgress progress)
+      : spec_(spec), sources_(sources), backend_(backend), progress_(progress) {}
 
-  Trunk trunk;
-  trunk.embedding = matrix(sources.embedding, sources.embedding_format);
-  trunk.head = sources.head ? matrix(*sources.head, sources.format) : trunk.embedding;
-  trunk.final_norm = vector(sources.final_norm);
-  for (const LayerSources& source : sources.layers) {
-    Trunk::Layer& layer = trunk.layers.emplace_back();
-    layer.attention_norm = vector(source.attention_norm);
-    layer.query = matrix(source.query, sources.format);
-    layer.key = matrix(source.key, source.key_format);
-    layer.value = matrix(source.value, source.value_format);
-    layer.output = matrix(source.output, sources.format);
-    layer.ffn_norm = vector(source.ffn_norm);
-    if (source.router.rows > 0) {
-      layer.router = matrix(source.router, WeightFormat::kStored);
-    } else {
-      layer.dense = counted(backend.LoadFeedForward(source.dense, sources.format), source.dense);
-    }
+  Trunk Load() {
+    Trunk trunk;
+    trunk.decoder = LoadStack(sources_.decoder, /*causal=*/true);
+    trunk.decoder.first_number = spec_.encoder_layers;
+    trunk.encoder = LoadStack(sources_.encoder, /*causal=*/false);
+    if (!trunk.encoder.embedding) trunk.encoder.embedding = trunk.decoder.embedding;
+    trunk.head = Matrix(sources_.head, sources_.format);
+    if (!trunk.head) trunk.head = trunk.decoder.embedding;
+    return trunk;
   }
-  return trunk;
+
+ private:
+  std::unique_ptr<Weights> Counted(std::unique_ptr<Weights> weights, int64_t bytes) {
+    progress_(bytes);
+    return weights;
+  }
+
+  std::unique_ptr<Weights> Vector(const MatrixSource& source) {
+    return source ? Counted(backend_.LoadVector(source), source.bytes()) : nullptr;
+  }
+
+  std::unique_ptr<Weights> Matrix(const MatrixSource& source, WeightFormat format) {
+    return source ? Counted(backend_.LoadMatrix(source, format), source.bytes()) : nullptr;
+  }
+
+  Trunk::Attention LoadAttention(const AttentionSources& source) {
+    return {Vector(source.norm), Matrix(source.query, sources_.format),
+            Matrix(source.key, source.key_format), Matrix(source.value, source.value_format),
+            Matrix(source.output, sources_.format)};
+  }
+
+  Trunk::Layer LoadLayer(const LayerSources& source) {
+    Trunk::Layer layer;
+    layer.self_attention = LoadAttention(source.self_attention);
+    layer.cross_attention = LoadAttention(source.cross_attention);
+    layer.ffn_norm = Vector(source.ffn_norm);
+    layer.router = {Matrix(source.router, WeightFormat::kStored), Vector(source.router_bias)};
+    if (!source.router) {
+      layer.dense =
+          Counted(backend_.LoadFeedForward(source.dense, sources_.format), source.dense.bytes());
+    }
+    return layer;
+  }
+
+  Trunk::Stack LoadStack(const StackSources& source, bool causal) {
+    Trunk::Stack stack;
+    stack.embedding = Matrix(source.embedding, sources_.embedding_format);
+    if (source.bucket_bias) {
+      const MatrixSource by_distance =
+          SpellOutByDistance(source.bucket_bias, spec_.buckets, causal);
+      stack.distance_bias = Counted(backend_.LoadVector(by_distance), source.bucket_bias.bytes());
+    }
+    for (const LayerSources& layer : source.layers) stack.layers.push_back(LoadLayer(layer));
+    stack.final_norm = Vector(source.final_norm);
+    return stack;
+  }
+
+  const ModelSpec& spec_;
+  const ModelSources& sources_;
+  Backend& backend_;
+  LoadProgress progress_;
+};
+
+}  // namespace
+
+Trunk LoadTrunk(const ModelSpec& spec, const ModelSources& sources, Backend& backend,
+                LoadProgress progress) {
+  return TrunkLoader(spec, sources, backend, progress).Load();
 }
 
 }  // namespace mx

@@ -5,29 +5,44 @@
 
 #include "backends/backend.h"
 #include "model/sources.h"
+#include "moe/moe_block.h"
 
 namespace mx {
 
-// All of a model's weights but its experts, loaded on a backend.
+// All of a model's weights but its experts, loaded on a backend. What a model lacks is null.
 struct Trunk {
-  struct Layer {
-    std::unique_ptr<Weights> attention_norm;
+  struct Attention {
+    std::unique_ptr<Weights> norm;
     std::unique_ptr<Weights> query;
     std::unique_ptr<Weights> key;
     std::unique_ptr<Weights> value;
     std::unique_ptr<Weights> output;
+  };
+
+  struct Layer {
+    Attention self_attention;
+    Attention cross_attention;
     std::unique_ptr<Weights> ffn_norm;
     // One of these two.
-    std::unique_ptr<Weights> router;
+    Router router;
     std::unique_ptr<Weights> dense;
   };
 
-  std::shared_ptr<Weights> embedding;
-  std::vector<Layer> layers;
-  std::unique_ptr<Weights> final_norm;
+  struct Stack {
+    // In the whole model, of its first layer.
+    int64_t first_number = 0;
+    std::shared_ptr<Weights> embedding;
+    std::unique_ptr<Weights> distance_bias;
+    std::vector<Layer> layers;
+    std::unique_ptr<Weights> final_norm;
+  };
+
+  Stack encoder;
+  Stack decoder;
   std::shared_ptr<Weights> head;
 };
 
-Trunk LoadTrunk(const ModelSources& sources, Backend& backend, LoadProgress progress);
+Trunk LoadTrunk(const ModelSpec& spec, const ModelSources& sources, Backend& backend,
+                LoadProgress progress);
 
 }  // namespace mx

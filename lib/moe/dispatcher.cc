@@ -34,7 +34,7 @@ void Dispatcher::GroupByExpert(std::span<const int32_t> rows, std::span<Choice> 
   std::ranges::fill(group_ends_, 0);
   for (const int32_t row : rows) {
     for (const Choice& choice : choices.subspan(row * per_row, per_row)) {
-      ++group_ends_[choice.expert];
+      if (!choice.dropped()) ++group_ends_[choice.expert];
     }
   }
   // Each entry starts at its group's beginning, and filling the group moves it to the end.
@@ -42,6 +42,7 @@ void Dispatcher::GroupByExpert(std::span<const int32_t> rows, std::span<Choice> 
   grouped_rows_.resize(rows.size() * per_row);
   for (const int32_t row : rows) {
     for (Choice& choice : choices.subspan(row * per_row, per_row)) {
+      if (choice.dropped()) continue;
       choice.slot = group_ends_[choice.expert]++;
       grouped_rows_[choice.slot] = row;
     }

@@ -28,7 +28,7 @@ class Dispatcher {
   void AddTask(const Replica& replica, int64_t first, int64_t count);
   void Execute(Rows in, Rows out, std::span<DeviceWork> work);
 
-  MoeShape shape_;
+  const MoeShape& shape_;
   std::span<const std::unique_ptr<ExpertDevice>> devices_;
   std::vector<int64_t> wait_order_;
 

@@ -9,11 +9,11 @@
 namespace mx {
 
 ExpertDirectory::ExpertDirectory(std::vector<std::unique_ptr<ExpertDevice>> devices,
-                                 std::vector<ExpertSource> sources, int64_t layers)
+                                 std::vector<ExpertSource> sources, SparseLayers layers)
     : devices_(std::move(devices)),
       sources_(std::move(sources)),
-      layers_(layers),
-      experts_(std::ssize(sources_) / layers) {
+      layers_(std::move(layers)),
+      experts_(sources_.empty() ? 0 : std::ssize(sources_) / layers_.size()) {
   for (const auto& device : devices_) {
     sites_.push_back({device->info().name, device->info().memory_bytes, device->info().speed});
   }
@@ -68,7 +68,7 @@ void ExpertDirectory::GoBackTo(const Placement& old, const Failure& cause) {
 
 ExpertTable ExpertDirectory::BuildTable(const Placement& placement, LoadProgress progress) const {
   ExpertTable table = {placement, std::vector<std::vector<Replica>>(sources_.size())};
-  for (int64_t layer = 0; layer < layers_; ++layer) {
+  for (int64_t layer = 0; layer < layers_.size(); ++layer) {
     for (int64_t device = 0; device < std::ssize(devices_); ++device) {
       std::vector<ExpertSource> missing;
       for (int64_t expert = 0; expert < experts_; ++expert) {

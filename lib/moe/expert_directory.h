@@ -34,7 +34,7 @@ class ExpertDirectory : Pinned {
  public:
   // `sources` lists each layer's experts in turn. Nothing is loaded until the first SetMap.
   ExpertDirectory(std::vector<std::unique_ptr<ExpertDevice>> devices,
-                  std::vector<ExpertSource> sources, int64_t layers);
+                  std::vector<ExpertSource> sources, SparseLayers layers);
 
   std::span<const std::unique_ptr<ExpertDevice>> devices() const { return devices_; }
   DeviceSet DevicesOfKind(std::string_view kind) const;
@@ -60,7 +60,7 @@ class ExpertDirectory : Pinned {
   std::vector<std::unique_ptr<ExpertDevice>> devices_;
   std::vector<Site> sites_;
   std::vector<ExpertSource> sources_;
-  int64_t layers_;
+  SparseLayers layers_;
   int64_t experts_;
 
   std::mutex set_mutex_;

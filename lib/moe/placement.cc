@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <functional>
 #include <map>
 #include <numeric>
 
@@ -49,10 +50,10 @@ DeviceSet Holders(const proto::ExpertMap::Placement& placement, std::span<const 
 
 }  // namespace
 
-Placement Placement::FromMap(const proto::ExpertMap& map, int64_t layers, int64_t experts,
-                             std::span<const Site> sites, Footprints footprints) {
+Placement Placement::FromMap(const proto::ExpertMap& map, const SparseLayers& layers,
+                             int64_t experts, std::span<const Site> sites, Footprints footprints) {
   Placement defaults(layers, experts);
-  defaults.DealOut(Placement(layers, experts), sites, footprints);
+  defaults.DealOut(defaults.Blank(), sites, footprints);
   Placement placement(layers, experts);
   placement.Apply(map, sites);
   placement.DealOut(defaults, sites, footprints);
@@ -89,13 +90,27 @@ void Placement::DealOut(const Placement& preferred, std::span<const Site> sites,
   }
 }
 
+std::vector<int64_t> Placement::NamedLayers(const proto::ExpertMap::Placement& placement,
+                                            int entry) const {
+  std::vector<int64_t> layers;
+  for (const int32_t number : Indices(placement.layers(), sparse_.model_layers, "layer", entry)) {
+    if (sparse_.Has(number)) layers.push_back(sparse_.IndexFrom(number));
+  }
+  if (layers.empty()) {
+    Fail(Code::kInvalidArgument, "expert map: placement ", entry,
+         " names only dense layers; those with experts are ",
+         JoinNames(sparse_.numbers, std::identity()));
+  }
+  return layers;
+}
+
 void Placement::Apply(const proto::ExpertMap& map, std::span<const Site> sites) {
   for (int entry = 0; entry < map.placements_size(); ++entry) {
     if (experts_ == 0) Fail(Code::kInvalidArgument, "expert map: the model has no experts");
     const proto::ExpertMap::Placement& placement = map.placements(entry);
     const DeviceSet holders = Holders(placement, sites, entry);
     const std::vector<int32_t> experts = Indices(placement.experts(), experts_, "expert", entry);
-    for (const int32_t layer : Indices(placement.layers(), layers_, "layer", entry)) {
+    for (const int64_t layer : NamedLayers(placement, entry)) {
       for (const int32_t expert : experts) at(layer, expert) = holders;
     }
   }
@@ -109,7 +124,7 @@ std::vector<int64_t> Placement::Usage(std::span<const Site> sites, Footprints fo
       const int64_t bytes = footprints(slot / experts_, slot % experts_, device);
       if (bytes < 0) {
         Fail(Code::kUnsupported, "expert map: ", sites[device].name, " cannot run expert ",
-             slot % experts_, " of layer ", slot / experts_);
+             slot % experts_, " of layer ", sparse_.numbers[slot / experts_]);
       }
       used[device] += bytes;
     }
@@ -120,7 +135,8 @@ std::vector<int64_t> Placement::Usage(std::span<const Site> sites, Footprints fo
 void Placement::Check(std::span<const Site> sites, Footprints footprints) const {
   if (const auto homeless = std::ranges::find(holders_, DeviceSet{0}); homeless != holders_.end()) {
     const int64_t slot = homeless - holders_.begin();
-    Fail(Code::kOutOfMemory, "expert ", slot % experts_, " of layer ", slot / experts_,
+    Fail(Code::kOutOfMemory, "expert ", slot % experts_, " of layer ",
+         sparse_.numbers[slot / experts_],
          " has no home: no device that can run it has room, among ",
          JoinNames(sites, [](const Site& site) {
            return Concat(site.name, " (", FormatBytes(site.memory_bytes), ")");
@@ -152,7 +168,7 @@ proto::ExpertMap Placement::ToMap(std::span<const Site> sites) const {
           if ((holders & Only(device)) != 0) entry->add_devices(sites[device].name);
         }
       }
-      entry->add_layers(layer);
+      entry->add_layers(sparse_.numbers[layer]);
     }
   }
   return map;

@@ -3,9 +3,11 @@
 #include <cstdint>
 #include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "base/function_ref.h"
+#include "moe/sparse_layers.h"
 #include "proto/stored.h"
 
 namespace mx {
@@ -28,11 +30,17 @@ struct Site {
 // The memory that an expert takes on a device; negative if it cannot run there.
 using Footprints = FunctionRef<int64_t(int64_t layer, int64_t expert, int64_t device)>;
 
-// An expert map spelled out: the holders of every expert of every layer.
+// An expert map spelled out: the holders of every expert of every sparse layer.
 class Placement {
  public:
-  Placement(int64_t layers, int64_t experts)
-      : layers_(layers), experts_(experts), holders_(layers * experts) {}
+  Placement(SparseLayers layers, int64_t experts)
+      : sparse_(std::move(layers)),
+        layers_(sparse_.size()),
+        experts_(experts),
+        holders_(layers_ * experts) {}
+
+  // The same shape, with no holders.
+  Placement Blank() const { return {sparse_, experts_}; }
 
   int64_t layers() const { return layers_; }
   int64_t experts() const { return experts_; }
@@ -47,7 +55,7 @@ class Placement {
   // Experts that `map` does not name keep their default places: dealt out in proportion to the
   // devices' speeds, while they have room. One that fits nowhere is left with no holder. Fails on
   // an unknown device or an index out of range.
-  static Placement FromMap(const proto::ExpertMap& map, int64_t layers, int64_t experts,
+  static Placement FromMap(const proto::ExpertMap& map, const SparseLayers& layers, int64_t experts,
                            std::span<const Site> sites, Footprints footprints);
 
   // The bytes on each device. Fails if one holds an expert that it cannot run.
@@ -59,9 +67,12 @@ class Placement {
   proto::ExpertMap ToMap(std::span<const Site> sites) const;
 
  private:
+  // Of the sparse layers among those that an entry names.
+  std::vector<int64_t> NamedLayers(const proto::ExpertMap::Placement& placement, int entry) const;
   void Apply(const proto::ExpertMap& map, std::span<const Site> sites);
   void DealOut(const Placement& preferred, std::span<const Site> sites, Footprints footprints);
 
+  SparseLayers sparse_;
   int64_t layers_;
   int64_t experts_;
   std::vector<DeviceSet> holders_;

@@ -82,13 +82,13 @@ Fleet ProfiledFleet(const Profile& profile, std::span<const PlanTarget> targets)
 }
 
 Placement ProfiledPlacement(const Profile& profile, const Fleet& fleet) {
-  return Placement::FromMap(profile.message().map(), profile.layers(), profile.experts(),
+  return Placement::FromMap(profile.message().map(), profile.sparse_layers(), profile.experts(),
                             fleet.sites, [](int64_t, int64_t, int64_t) { return int64_t{0}; });
 }
 
 // The same placement in another fleet's numbering, less the copies on devices that it lacks.
 Placement Renumbered(const Placement& placement, const Fleet& from, const Fleet& to) {
-  Placement result(placement.layers(), placement.experts());
+  Placement result = placement.Blank();
   for (int64_t device = 0; device < from.size(); ++device) {
     const auto site = std::ranges::find(to.sites, from.sites[device].name, &Site::name);
     for (int64_t layer = 0; site != to.sites.end() && layer < placement.layers(); ++layer) {
@@ -149,7 +149,7 @@ struct Candidate {
 // slots that are still free and, with `keep_slots`, also those that it holds now.
 Candidate PlanLayers(const Profile& profile, const Fleet& fleet, const Placement& current,
                      std::vector<int64_t> free_slots, bool keep_slots) {
-  Candidate result = {Placement(profile.layers(), profile.experts())};
+  Candidate result = {current.Blank()};
   for (int64_t layer = 0; layer < profile.layers(); ++layer) {
     const int64_t layers_left = profile.layers() - layer;
     std::vector<int64_t> slots = CopiesOnEach(

@@ -10,6 +10,8 @@
 namespace mx {
 namespace {
 
+constexpr int32_t kMaxLayerNumber = kMaxExpertsInAll;
+
 bool IsAmount(double value) { return std::isfinite(value) && value >= 0; }
 
 // Empty if there is none.
@@ -68,8 +70,12 @@ Profile::Profile(proto::RoutingProfile message, std::string_view source)
   for (int index = 0; index < layers(); ++index) {
     const proto::RoutingProfile::Layer& layer = message_.layers(index);
     const std::string_view fault =
-        layer.layer() == index ? FindFault(layer, experts_) : "is out of order";
+        layer.layer() >= sparse_layers_.model_layers && layer.layer() < kMaxLayerNumber
+            ? FindFault(layer, experts_)
+            : "is out of order";
     if (!fault.empty()) Fail(Code::kBadFile, source, ": layer ", layer.layer(), " ", fault);
+    sparse_layers_.numbers.push_back(layer.layer());
+    sparse_layers_.model_layers = layer.layer() + 1;
     for (const double sum : layer.probability_sums()) {
       mean_probabilities_.push_back(sum /
                                     static_cast<double>(std::max<int64_t>(layer.tokens(), 1)));
@@ -83,7 +89,8 @@ const proto::RoutingProfile::Layer& Profile::layer(int64_t index) const {
 }
 
 std::span<const double> Profile::MeanProbabilities(int64_t index) const {
-  return std::span(mean_probabilities_).subspan(layer(index).layer() * experts_, experts_);
+  CheckIndex(index, layers(), "layer");
+  return std::span(mean_probabilities_).subspan(index * experts_, experts_);
 }
 
 double Profile::Balance(int64_t index) const {

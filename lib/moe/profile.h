@@ -18,6 +18,7 @@ class Profile {
 
   const proto::RoutingProfile& message() const { return message_; }
   int64_t layers() const { return message_.layers_size(); }
+  const SparseLayers& sparse_layers() const { return sparse_layers_; }
   int64_t experts() const { return experts_; }
 
   // These fail on a layer out of range.
@@ -30,6 +31,7 @@ class Profile {
  private:
   proto::RoutingProfile message_;
   int64_t experts_;
+  SparseLayers sparse_layers_;
   std::vector<double> mean_probabilities_;
 };
 

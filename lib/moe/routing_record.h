@@ -5,13 +5,16 @@
 #include <vector>
 
 #include "backends/backend.h"
+#include "moe/sparse_layers.h"
 
 namespace mx {
 
 struct MoeShape {
-  int64_t layers = 0;
+  SparseLayers layers;
   int64_t experts = 0;
   int64_t experts_per_token = 0;
+  // Whether a token's weights are scaled to sum to 1, or stay the router's probabilities.
+  bool normalizes_weights = true;
 };
 
 struct DeviceWork {
@@ -23,35 +26,48 @@ struct DeviceWork {
 class RoutingRecord {
  public:
   RoutingRecord(const MoeShape& shape, int64_t devices)
-      : shape_(shape), probability_sums_(shape.layers * shape.experts), work_(devices) {}
+      : experts_(shape.experts),
+        per_row_(shape.experts_per_token),
+        probability_sums_(shape.layers.size() * shape.experts),
+        work_(devices) {}
 
-  void Begin(int64_t rows) {
+  // The pass goes through the layers from `first_layer` up to `end_layer`.
+  void Begin(int64_t rows, int64_t first_layer, int64_t end_layer) {
     rows_ = rows;
-    choices_.resize(shape_.layers * rows * shape_.experts_per_token);
+    first_layer_ = first_layer;
+    end_layer_ = end_layer;
+    choices_.resize((end_layer - first_layer) * rows * per_row_);
     probability_sums_.assign(probability_sums_.size(), 0);
     work_.assign(work_.size(), {});
   }
 
   int64_t rows() const { return rows_; }
+  int64_t first_layer() const { return first_layer_; }
+  int64_t end_layer() const { return end_layer_; }
 
   std::span<Choice> choices(int64_t layer) {
-    const int64_t count = rows_ * shape_.experts_per_token;
-    return std::span(choices_).subspan(layer * count, count);
+    return std::span(choices_).subspan(Start(layer, 0), rows_ * per_row_);
   }
   std::span<const Choice> choices(int64_t layer, int64_t row) const {
-    return std::span(choices_).subspan((layer * rows_ + row) * shape_.experts_per_token,
-                                       shape_.experts_per_token);
+    return std::span(choices_).subspan(Start(layer, row), per_row_);
   }
 
-  double* probability_sums(int64_t layer) { return &probability_sums_[layer * shape_.experts]; }
+  double* probability_sums(int64_t layer) { return &probability_sums_[layer * experts_]; }
   std::span<const double> probability_sums() const { return probability_sums_; }
 
   std::span<DeviceWork> work() { return work_; }
   std::span<const DeviceWork> work() const { return work_; }
 
  private:
-  MoeShape shape_;
+  int64_t Start(int64_t layer, int64_t row) const {
+    return ((layer - first_layer_) * rows_ + row) * per_row_;
+  }
+
+  int64_t experts_;
+  int64_t per_row_;
   int64_t rows_ = 0;
+  int64_t first_layer_ = 0;
+  int64_t end_layer_ = 0;
   std::vector<Choice> choices_;
   std::vector<double> probability_sums_;
   std::vector<DeviceWork> work_;

@@ -18,15 +18,18 @@ int64_t RoutingStatistics::PairsPerLayer() const {
 }
 
 RoutingStatistics::Totals RoutingStatistics::Zero() const {
-  const int64_t experts = shape_.layers * shape_.experts;
-  return {std::vector<int64_t>(shape_.layers), std::vector<int64_t>(experts),
-          std::vector<double>(experts), std::vector<int64_t>(shape_.layers * PairsPerLayer()),
+  const int64_t experts = shape_.layers.size() * shape_.experts;
+  return {std::vector<int64_t>(shape_.layers.size()),
+          std::vector<int64_t>(shape_.layers.size()),
+          std::vector<int64_t>(experts),
+          std::vector<double>(experts),
+          std::vector<int64_t>(shape_.layers.size() * PairsPerLayer()),
           std::vector<DeviceWork>(devices_)};
 }
 
 void RoutingStatistics::Add(const RoutingRecord& record) {
   const std::lock_guard lock(mutex_);
-  for (int64_t layer = 0; layer < shape_.layers; ++layer) {
+  for (int64_t layer = record.first_layer(); layer < record.end_layer(); ++layer) {
     int64_t* expert_tokens = totals_.expert_tokens.data() + layer * shape_.experts;
     int64_t* pair_tokens = totals_.pair_tokens.data() + layer * PairsPerLayer();
     for (int64_t row = 0; row < record.rows(); ++row) {
@@ -35,6 +38,7 @@ void RoutingStatistics::Add(const RoutingRecord& record) {
       ++totals_.tokens[layer];
       for (size_t i = 0; i < choices.size(); ++i) {
         ++expert_tokens[choices[i].expert];
+        if (choices[i].dropped()) ++totals_.dropped[layer];
         for (const Choice& earlier : choices.first(i)) {
           const auto [lower, higher] = std::minmax(earlier.expert, choices[i].expert);
           ++pair_tokens[PairIndex(lower, higher)];
@@ -52,7 +56,8 @@ void RoutingStatistics::Add(const RoutingRecord& record) {
 
 void RoutingStatistics::DescribeLayer(const Totals& totals, int32_t layer,
                                       proto::RoutingProfile::Layer& out) const {
-  out.set_layer(layer);
+  out.set_layer(shape_.layers.numbers[layer]);
+  out.set_dropped(totals.dropped[layer]);
   out.set_tokens(totals.tokens[layer]);
   for (int32_t expert = 0; expert < shape_.experts; ++expert) {
     out.add_expert_tokens(totals.expert_tokens[layer * shape_.experts + expert]);
@@ -83,7 +88,7 @@ proto::RoutingProfile RoutingStatistics::Snapshot(const ExpertDirectory& directo
   const Totals totals = TakeTotals(reset);
   proto::RoutingProfile profile;
   profile.set_experts_per_token(static_cast<int32_t>(shape_.experts_per_token));
-  for (int32_t layer = 0; layer < shape_.layers; ++layer) {
+  for (int32_t layer = 0; layer < shape_.layers.size(); ++layer) {
     DescribeLayer(totals, layer, *profile.add_layers());
   }
   for (int64_t device = 0; device < devices_; ++device) {
@@ -95,7 +100,7 @@ proto::RoutingProfile RoutingStatistics::Snapshot(const ExpertDirectory& directo
     out.set_speed(info.speed);
     out.set_rows(totals.work[device].rows);
     out.set_seconds(totals.work[device].seconds);
-    if (shape_.layers > 0) {
+    if (shape_.layers.size() > 0) {
       out.set_expert_bytes(std::max<int64_t>(0, directory.Footprint(0, 0, device)));
     }
   }

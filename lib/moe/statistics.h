@@ -26,6 +26,7 @@ class RoutingStatistics {
  private:
   struct Totals {
     std::vector<int64_t> tokens;           // [layer]
+    std::vector<int64_t> dropped;          // [layer]
     std::vector<int64_t> expert_tokens;    // [layer][expert]
     std::vector<double> probability_sums;  // [layer][expert]
     std::vector<int64_t> pair_tokens;      // [layer][higher expert][lower expert], a triangle
@@ -37,7 +38,7 @@ class RoutingStatistics {
   int64_t PairsPerLayer() const;
   void DescribeLayer(const Totals& totals, int32_t layer, proto::RoutingProfile::Layer& out) const;
 
-  MoeShape shape_;
+  const MoeShape& shape_;
   int64_t devices_;
   std::mutex mutex_;
   Totals totals_;

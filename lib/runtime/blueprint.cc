@@ -5,7 +5,7 @@
 #include "backends/cpu/cpu_backend.h"
 #include "base/error.h"
 #include "base/system.h"
-#include "model/decoder.h"
+#include "model/forward_pass.h"
 #include "model/precision.h"
 #include "runtime/device_list.h"
 
@@ -33,6 +33,27 @@ void FillDefaults(ModelOptions& options, const ModelSpec& spec) {
   if (options.context_length == 0) options.context_length = spec.context_length;
 }
 
+void ApplyCapacity(const ModelOptions& options, ModelSpec& spec) {
+  constexpr double kMaxFactor = 1e6;
+  const double factor = options.capacity_factor;
+  if (!(factor >= 0 && factor <= kMaxFactor)) {
+    Fail(Code::kInvalidArgument, "capacity_factor is ", factor,
+         ", but must be positive and at most ", kMaxFactor, ", or 0 for none");
+  }
+  if (factor > 0 && options.expert_capacity != 0) {
+    Fail(Code::kInvalidArgument, "expert_capacity and capacity_factor are both set; choose one");
+  }
+  if ((factor > 0 || options.expert_capacity > 0) && spec.moe.experts == 0) {
+    Fail(Code::kInvalidArgument, "a capacity is set, but the model has no experts");
+  }
+  if (options.expert_capacity > 0 && !spec.has_encoder()) {
+    Fail(Code::kInvalidArgument, "expert_capacity counts the tokens of an encoder's source, and a ",
+         spec.family->model_type, " model has no encoder; use a capacity factor");
+  }
+  if (factor > 0 || options.expert_capacity < 0) spec.capacity = {std::nullopt, factor};
+  if (options.expert_capacity > 0) spec.capacity = {options.expert_capacity};
+}
+
 constexpr auto kLoadedBytes = [](const MatrixSource& source, WeightFormat format) {
   const bool is_vector = source.rows == 1;
   return is_vector ? source.size() * int64_t{sizeof(float)} : cpu::MatrixBytes(source, format);
@@ -51,21 +72,22 @@ ModelSizes Measure(const ModelSpec& spec, const ModelSources& sources,
     if (expert.index >= spec.moe.experts_per_token)
       sizes.active_parameters -= expert.matrices.size();
   }
-  sizes.workspace_bytes = Decoder::WorkspaceBytes(spec, options.max_batch_rows);
+  sizes.workspace_bytes = ForwardPass::WorkspaceBytes(spec, options.max_batch_rows);
   sizes.kv_bytes_per_token = cpu::KvPageBytes(spec.attention, options.kv) / kPagePositions;
   return sizes;
 }
 
 }  // namespace
 
-Blueprint Blueprint::Read(std::string_view path, ModelOptions options, bool config_is_enough) {
-  const Checkpoint checkpoint(path);
+Blueprint Blueprint::Read(const Checkpoint& checkpoint, ModelOptions options,
+                          bool config_is_enough) {
   ModelSpec spec = ParseSpec(checkpoint.config());
   FillDefaults(options, spec);
   spec.context_length = options.context_length;
   ModelSources sources = config_is_enough && !checkpoint.HasTensors()
                              ? AssumeSources(spec, checkpoint.config())
                              : BindSources(spec, checkpoint);
+  ApplyCapacity(options, spec);
   ChooseFormats(options.weights, kLoadedBytes, sources);
   const ModelSizes sizes = Measure(spec, sources, options);
   return {checkpoint.folder(), std::move(options), std::move(spec), std::move(sources), sizes};

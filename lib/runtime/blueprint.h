@@ -2,9 +2,8 @@
 
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <string>
-#include <string_view>
-#include <vector>
 
 #include "backends/types.h"
 #include "checkpoint/checkpoint.h"
@@ -22,6 +21,9 @@ struct ModelOptions {
   int64_t max_batch_rows = 0;
   int64_t context_length = 0;
   int64_t memory_limit = 0;
+  // Negative: no limit.
+  int64_t expert_capacity = 0;
+  double capacity_factor = 0;
   std::string devices;
   proto::ExpertMap expert_map;
   // Returns false to cancel.
@@ -40,9 +42,9 @@ struct ModelSizes {
 // All that is known of a model, under some options, before any weight is read.
 struct Blueprint {
   // With `config_is_enough`, a folder need hold no weights.
-  static Blueprint Read(std::string_view path, ModelOptions options, bool config_is_enough);
+  static Blueprint Read(const Checkpoint& checkpoint, ModelOptions options, bool config_is_enough);
 
-  Path folder;
+  std::shared_ptr<const Folder> folder;
   ModelOptions options;  // with the defaults filled in
   ModelSpec spec;
   ModelSources sources;

@@ -27,22 +27,35 @@ CompletionQueue::~CompletionQueue() {
   for (const auto& [job, entry] : outstanding_) job->cancelled = true;
   changed_.wait(lock, [&] { return finished_.size() == outstanding_.size(); });
   for (const auto& [job, entry] : outstanding_) {
-    if (entry.session->Unpark()) job->cancelled = false;
+    if (!entry.session->Unpark()) continue;
+    entry.session->AbandonStep();
+    job->cancelled = false;
   }
 }
 
 void CompletionQueue::Submit(std::span<const Submission> submissions) {
   std::unordered_map<Job*, Entry> entries;
   std::vector<Job*> jobs;
-  for (const auto& [session, tag] : submissions) {
-    if (&session->model() != model_.get()) {
-      Fail(Code::kInvalidArgument, "the session belongs to another model than the queue");
+  jobs.reserve(submissions.size());
+  try {
+    for (const auto& [session, tag] : submissions) {
+      if (&session->model() != model_.get()) {
+        Fail(Code::kInvalidArgument, "the session belongs to another model than the queue");
+      }
+      entries.emplace(session.get(), Entry{Session::Claim(session), tag});
+      session->BeginStep();
+      jobs.push_back(session.get());
     }
-    entries.emplace(session.get(), Entry{Session::Claim(session), tag});
-    session->BeginStep();
-    jobs.push_back(session.get());
+    Enqueue(entries, jobs);
+  } catch (...) {
+    for (Job* job : jobs) static_cast<Session*>(job)->AbandonStep();
+    throw;
   }
+}
 
+// If it fails, `entries` still holds the sessions.
+void CompletionQueue::Enqueue(std::unordered_map<Job*, Entry>& entries,
+                              std::span<Job* const> jobs) {
   std::unique_lock lock(mutex_);
   if (std::ssize(outstanding_) + std::ssize(entries) > capacity_) {
     std::erase_if(finished_, [&](Job* job) {
@@ -60,7 +73,7 @@ void CompletionQueue::Submit(std::span<const Submission> submissions) {
     model_->scheduler().Submit(jobs, *this);
   } catch (...) {
     lock.lock();
-    for (Job* job : jobs) outstanding_.erase(job);
+    for (Job* job : jobs) entries.insert(outstanding_.extract(job));
     changed_.notify_all();
     throw;
   }

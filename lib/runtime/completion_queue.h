@@ -51,6 +51,7 @@ class CompletionQueue final : JobListener, Pinned {
     Tag tag;
   };
 
+  void Enqueue(std::unordered_map<Job*, Entry>& entries, std::span<Job* const> jobs);
   void OnFinished(Job& job) noexcept override;
 
   std::shared_ptr<Model> model_;

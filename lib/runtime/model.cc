@@ -11,14 +11,15 @@ namespace mx {
 Model::Model(Blueprint blueprint)
     : blueprint_(std::move(blueprint)),
       default_sampling_(SamplingSettings::FromGenerationConfig(
-          Json::ReadIfPresent(blueprint_.folder / "generation_config.json"), spec())),
+          blueprint_.folder->ReadJsonIfPresent("generation_config.json"), spec())),
       tokenizer_(OpenTokenizer()),
       hardware_(blueprint_.options),
       directory_(hardware_.OpenDevices(blueprint_.options.weights), blueprint_.sources.experts,
-                 spec().layers),
+                 spec().moe.layers),
       statistics_(spec().moe, std::ssize(directory_.devices())),
-      decoder_(spec(), LoadWeights(), blueprint_.options.max_batch_rows, backend(), directory_),
-      scheduler_(decoder_, statistics_, blueprint_.options.max_batch_rows) {
+      forward_(spec(), LoadWeights(), blueprint_.options.max_batch_rows, backend(), directory_,
+               hardware_.budget()),
+      scheduler_(forward_, statistics_, blueprint_.options.max_batch_rows) {
   // The callback may not outlive the load, and the directory has the sources that it needs.
   blueprint_.options.progress = nullptr;
   blueprint_.sources = {};
@@ -27,9 +28,9 @@ Model::Model(Blueprint blueprint)
 // A model still takes ids if its tokenizer is missing or of a kind that we do not run.
 std::shared_ptr<const Tokenizer> Model::OpenTokenizer() {
   try {
-    return Tokenizer::Open(blueprint_.folder);
+    return Tokenizer::Open(*blueprint_.folder);
   } catch (const Error& error) {
-    if (Tokenizer::IsIn(blueprint_.folder) && error.code() != Code::kUnsupported) throw;
+    if (Tokenizer::IsIn(*blueprint_.folder) && error.code() != Code::kUnsupported) throw;
     why_no_tokenizer_ = Failure::FromCurrentException();
     return nullptr;
   }
@@ -45,14 +46,15 @@ Trunk Model::LoadWeights() {
   if (!options.devices.empty() || options.expert_map.placements_size() > 0) {
     const Placement placement = directory_.Resolve(options.expert_map);
     for (const ExpertSource& expert : blueprint_.sources.experts) {
-      const DeviceSet holders = placement.at(expert.layer, expert.index);
+      const DeviceSet holders =
+          placement.at(spec().moe.layers.IndexFrom(expert.layer), expert.index);
       total_bytes += (std::popcount(holders) - 1) * expert.matrices.bytes();
       if ((holders & directory_.DevicesOfKind("cpu")) == 0) {
         host_bytes -= cpu::FeedForwardBytes(expert.matrices, options.weights);
       }
     }
   }
-  hardware_.budget().Check(host_bytes, Concat("loading ", blueprint_.folder.string()));
+  hardware_.budget().Check(host_bytes, Concat("loading ", blueprint_.folder->name()));
   workspace_ = hardware_.budget().Take(sizes.workspace_bytes, "the workspace");
 
   int64_t done_bytes = 0;
@@ -63,7 +65,7 @@ Trunk Model::LoadWeights() {
     }
   };
   progress(0);
-  Trunk trunk = LoadTrunk(blueprint_.sources, backend(), progress);
+  Trunk trunk = LoadTrunk(spec(), blueprint_.sources, backend(), progress);
   directory_.SetMap(options.expert_map, progress);
   return trunk;
 }

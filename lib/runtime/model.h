@@ -5,7 +5,7 @@
 
 #include "base/memory.h"
 #include "base/pinned.h"
-#include "model/decoder.h"
+#include "model/forward_pass.h"
 #include "moe/expert_directory.h"
 #include "moe/statistics.h"
 #include "runtime/blueprint.h"
@@ -47,7 +47,7 @@ class Model : Pinned {
   MemoryBudget::Lease workspace_;
   ExpertDirectory directory_;
   RoutingStatistics statistics_;
-  Decoder decoder_;
+  ForwardPass forward_;
   Scheduler scheduler_;
 };
 

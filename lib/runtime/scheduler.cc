@@ -15,12 +15,13 @@ std::optional<Code> ReasonToStop(const Job& job, Clock::time_point now) {
 
 }  // namespace
 
-Scheduler::Scheduler(Decoder& decoder, RoutingStatistics& statistics, int64_t max_rows)
-    : decoder_(decoder), statistics_(statistics), max_rows_(max_rows) {
+Scheduler::Scheduler(ForwardPass& forward, RoutingStatistics& statistics, int64_t max_rows)
+    : forward_(forward), statistics_(statistics), max_rows_(max_rows) {
   round_.reserve(max_rows);
   job_of_sequence_.reserve(max_rows);
   batch_.tokens.reserve(max_rows);
   batch_.sequences.reserve(max_rows);
+  batch_.sources.reserve(max_rows);
   batch_.wanted_rows.reserve(max_rows);
 }
 
@@ -116,26 +117,51 @@ void Scheduler::RunRound(Lock& lock) noexcept {
   if (!pending_.empty() && pending_.front()->listener_ != nullptr) service_needed_.notify_one();
 }
 
-// Returns false if the pass was given up because one of its jobs had to stop.
+// Returns false if a pass was given up because one of its jobs had to stop.
 bool Scheduler::Execute() {
   const DefaultFloatMode float_mode;
-  batch_.tokens.clear();
-  batch_.sequences.clear();
-  batch_.wanted_rows.clear();
-  job_of_sequence_.clear();
+  GatherSources();
+  if (!RunPass()) return false;
+  GatherDecoderRows();
+  return RunPass();
+}
 
-  // Each job gets an equal share of the rows, and what short ones leave goes to the longer.
-  std::ranges::sort(round_, {}, [](const Job* job) { return job->sequence->pending(); });
+// Whole sources, oldest first, while they fit. One that never would runs alone.
+void Scheduler::GatherSources() {
+  batch_.Clear(/*encoder=*/true);
+  job_of_sequence_.clear();
+  for (Job* job : round_) {
+    const int64_t rows = job->sequence->unencoded();
+    if (rows == 0) continue;
+    if (!batch_.tokens.empty() && std::ssize(batch_.tokens) + rows > max_rows_) break;
+    AddToBatch(*job, rows);
+  }
+}
+
+// Each job gets an equal share of the rows, and what short ones leave goes to the longer.
+void Scheduler::GatherDecoderRows() {
+  batch_.Clear(/*encoder=*/false);
+  job_of_sequence_.clear();
+  const auto runnable = [](const Job* job) {
+    return job->failure || job->sequence->unencoded() > 0 ? 0 : job->sequence->pending();
+  };
+  std::ranges::sort(round_, {}, runnable);
   for (int64_t jobs_left = std::ssize(round_); Job * job : round_) {
     const int64_t share = (max_rows_ - std::ssize(batch_.tokens)) / jobs_left--;
-    try {
-      job->sequence->Join(batch_, std::min(job->sequence->pending(), share),
-                          job->first_wanted_position);
-      job_of_sequence_.push_back(job);
-    } catch (...) {
-      job->failure = Failure::FromCurrentException();
-    }
+    if (runnable(job) > 0) AddToBatch(*job, std::min(runnable(job), share));
   }
+}
+
+void Scheduler::AddToBatch(Job& job, int64_t rows) {
+  try {
+    job.sequence->Join(batch_, rows, job.first_wanted_position);
+    job_of_sequence_.push_back(&job);
+  } catch (...) {
+    job.failure = Failure::FromCurrentException();
+  }
+}
+
+bool Scheduler::RunPass() {
   if (batch_.tokens.empty()) return true;
 
   const auto keep_going = [&] {
@@ -143,22 +169,23 @@ bool Scheduler::Execute() {
     return !FinishStoppedJobs();
   };
   size_t owner = 0;
-  const auto take_logits = [&](int64_t row, std::span<const float> logits) {
+  const auto take_output = [&](int64_t row, std::span<const float> values) {
     while (row >= batch_.sequences[owner].first_row + batch_.sequences[owner].count) ++owner;
     const SequenceRows& rows = batch_.sequences[owner];
     Job& job = *job_of_sequence_[owner];
     try {
-      if (!job.failure) job.TakeLogits(rows.first_position + row - rows.first_row, logits);
+      if (!job.failure)
+        job.TakeOutput(job.sequence->first_pending() + row - rows.first_row, values);
     } catch (...) {
       job.failure = Failure::FromCurrentException();
     }
   };
   try {
-    if (!decoder_.Forward(batch_, keep_going, take_logits)) return false;
-    statistics_.Add(decoder_.routing());
+    if (!forward_.Run(batch_, keep_going, take_output)) return false;
+    statistics_.Add(forward_.routing());
     for (size_t i = 0; i < job_of_sequence_.size(); ++i) {
       Job& job = *job_of_sequence_[i];
-      if (!job.failure) job.sequence->Advance(batch_.sequences[i], decoder_.routing());
+      if (!job.failure) job.sequence->Advance(batch_.sequences[i], forward_.routing());
     }
   } catch (...) {
     for (Job* job : job_of_sequence_) job->failure = Failure::FromCurrentException();

@@ -12,7 +12,7 @@
 #include "base/failure.h"
 #include "base/pinned.h"
 #include "base/thread.h"
-#include "model/decoder.h"
+#include "model/forward_pass.h"
 #include "moe/statistics.h"
 #include "runtime/sequence.h"
 
@@ -33,7 +33,8 @@ class JobListener {
 // from handing it over until it has finished, except to set `cancelled`.
 class Job : Pinned {
  public:
-  virtual void TakeLogits(int64_t position, std::span<const float> logits) = 0;
+  // Logits or, for a position in a source, the encoder's output.
+  virtual void TakeOutput(int64_t position, std::span<const float> values) = 0;
 
   Sequence* sequence = nullptr;
   int64_t first_wanted_position = 0;
@@ -53,13 +54,13 @@ class Job : Pinned {
   bool interrupted_ = false;
 };
 
-// Merges the jobs that are pending at the same time into rounds of one forward pass each.
+// Merges the jobs that are pending at the same time into rounds of one pass through each stack.
 //
 // The owner of the oldest job runs the next round, so a lone caller works on its own thread with
 // no hand-over. Submitted jobs are owned by a service thread, started on first use.
 class Scheduler : Pinned {
  public:
-  Scheduler(Decoder& decoder, RoutingStatistics& statistics, int64_t max_rows);
+  Scheduler(ForwardPass& forward, RoutingStatistics& statistics, int64_t max_rows);
   ~Scheduler();
 
   // Returns when the job has finished or failed.
@@ -76,10 +77,14 @@ class Scheduler : Pinned {
   void AwaitCompany(Lock& lock);
   void ChooseRound();
   bool Execute();
+  void GatherSources();
+  void GatherDecoderRows();
+  void AddToBatch(Job& job, int64_t rows);
+  bool RunPass();
   bool FinishStoppedJobs();
   void Finish(Job& job);
 
-  Decoder& decoder_;
+  ForwardPass& forward_;
   RoutingStatistics& statistics_;
   int64_t max_rows_;
 

@@ -7,6 +7,22 @@
 #include "base/error.h"
 
 namespace mx {
+namespace {
+
+bool EndsInSpace(std::string_view text) {
+  return !text.empty() && std::string_view(" \t\r\n").find(text.back()) != std::string_view::npos;
+}
+
+std::vector<float> MeanRow(std::span<const float> rows, int64_t width) {
+  std::vector<double> sums(width);
+  for (int64_t i = 0; i < std::ssize(rows); ++i) sums[i % width] += rows[i];
+  const double share = static_cast<double>(width) / static_cast<double>(rows.size());
+  std::vector<float> mean(width);
+  std::ranges::transform(sums, mean.begin(), [&](double sum) { return sum * share; });
+  return mean;
+}
+
+}  // namespace
 
 Session::Claim::Claim(std::shared_ptr<Session> session) : session_(std::move(session)) {
   if (session_->claimed_.exchange(true)) {
@@ -59,15 +75,20 @@ void Session::StartAnswer() {
 void Session::AppendIds(std::span<const int32_t> ids) {
   // The ids may be a view of this session's own tokens.
   sequence_.Append(std::vector(ids.begin(), ids.end()));
-  if (!ids.empty()) StartAnswer();
   cancelled = false;
+  if (ids.empty()) return;
+  StartAnswer();
+  ends_in_text_ = owes_space_ = false;
 }
 
 void Session::AppendText(std::string_view text, TextOptions options) {
   const Tokenizer& tokenizer = *model_->tokenizer();
   const bool add_bos = options.add_bos.value_or(tokens().empty() && tokenizer.adds_bos());
-  const bool continues = !add_bos && !tokens().empty() && !tokenizer.piece(tokens().back()).control;
+  const auto last_piece = [&] { return tokenizer.piece(tokens().back()); };
+  const bool continues = !add_bos && !tokens().empty() && !last_piece().control && !owes_space_;
   AppendIds(tokenizer.Encode(text, {add_bos, options.parse_control, continues}));
+  ends_in_text_ = true;
+  if (EndsInSpace(text) && !tokens().empty()) owes_space_ = !EndsInSpace(last_piece().bytes);
 }
 
 void Session::Rewind(int64_t length) {
@@ -80,12 +101,15 @@ void Session::Rewind(int64_t length) {
   const int64_t still_generated = std::max<int64_t>(0, generated_ - (sequence_.size() - length));
   sequence_.Truncate(length);
   if (length < logits_length_) logits_length_ = 0;
+  ends_in_text_ = ends_in_text_ && length > 0;
+  owes_space_ = false;
   StartAnswer();
   generated_ = still_generated;
   if (generated_ == 0 || !model_->has_tokenizer()) return;
 
   // Replaying the answer brings back the text that was being held at that point.
-  stream_.emplace(*model_->tokenizer(), tokens().first(length - generated_));
+  const std::span<const int32_t> context = sequence_.decoder_tokens();
+  stream_.emplace(*model_->tokenizer(), context.first(context.size() - generated_));
   for (const int32_t id : tokens().last(generated_)) {
     std::string shown;
     stream_->Push(id, shown);
@@ -93,48 +117,125 @@ void Session::Rewind(int64_t length) {
   }
 }
 
-void Session::Prepare(int64_t first_wanted, bool reuse_logits) {
-  if (!reuse_logits || logits_length_ != sequence_.size()) sequence_.RerunFrom(first_wanted);
-  first_wanted_position = first_wanted;
+// The source as the encoder gets it: text ends with EOS, as in training.
+std::vector<int32_t> Session::EndedSource() const {
+  const ModelSpec& spec = model_->spec();
+  if (!spec.has_encoder()) {
+    Fail(Code::kUnsupported, "a ", spec.family->model_type, " model has no encoder");
+  }
+  std::vector<int32_t> source(tokens().begin(), tokens().end());
+  if (!sequence_.source_is_open()) {
+    source.resize(source.size() - sequence_.decoder_tokens().size());
+  } else if (ends_in_text_ && !spec.end_tokens.empty() &&
+             (source.empty() || source.back() != spec.end_tokens[0])) {
+    source.push_back(spec.end_tokens[0]);
+  }
+  if (source.empty()) Fail(Code::kInvalidArgument, "the source is empty; append input first");
+  return source;
+}
+
+void Session::EndSource(std::optional<int32_t> first_id) {
+  std::vector<int32_t> ending = EndedSource();
+  if (!sequence_.source_is_open()) {
+    Fail(Code::kInvalidArgument, "the source has already ended; rewind into it to change it");
+  }
+  ending.erase(ending.begin(), ending.begin() + sequence_.size());
+  ending.push_back(first_id.value_or(model_->spec().decoder_start));
+  sequence_.Append(ending);
+  sequence_.EndSourceAt(sequence_.size() - 1);
+}
+
+void Session::RequireInput() {
+  reopen_at_.reset();
+  if (sequence_.source_is_open()) {
+    const int64_t length = sequence_.size();
+    EndSource(std::nullopt);
+    reopen_at_ = length;
+  }
+  if (tokens().empty()) Fail(Code::kInvalidArgument, "the session is empty; append input first");
+}
+
+void Session::AbandonStep() {
+  if (!reopen_at_) return;
+  sequence_.Truncate(*reopen_at_);
+  reopen_at_.reset();
+  logits_length_ = 0;
+}
+
+std::vector<float> Session::Embed(bool pooled) {
+  const ModelSpec& spec = model_->spec();
+  Sequence source(spec, model_->backend(), /*traces=*/false);
+  source.Append(EndedSource());
+  source.EndSourceAt(source.size());
+  embedding_.resize(source.size() * spec.hidden_size);
+  reopen_at_.reset();
+  first_wanted_position = 0;
+  StartClock();
+  sequence = &source;
+  try {
+    model_->scheduler().Run(*this);
+  } catch (...) {
+    failure = Failure::FromCurrentException();
+  }
+  sequence = &sequence_;
+  std::vector<float> rows = std::exchange(embedding_, {});
+  ThrowIfFailed();
+  return pooled ? MeanRow(rows, spec.hidden_size) : rows;
+}
+
+void Session::StartClock() {
   deadline = timeout_ ? Clock::now() + *timeout_ : Clock::time_point::max();
 }
 
-void Session::TakeLogits(int64_t position, std::span<const float> logits) {
-  if (!cpu::AllFinite(logits)) {
+void Session::Prepare(int64_t first_wanted, bool reuse_logits) {
+  if (!reuse_logits || logits_length_ != sequence_.size()) sequence_.RerunFrom(first_wanted);
+  first_wanted_position = first_wanted;
+  StartClock();
+}
+
+void Session::TakeOutput(int64_t position, std::span<const float> values) {
+  const bool embedding = sequence != &sequence_;
+  if (!cpu::AllFinite(values)) {
     const bool narrow_kv = model_->blueprint().options.kv == KvType::kF16;
-    Fail(Code::kNumeric, "the logits at position ", position, " are not finite: the weights may be",
-         " damaged", narrow_kv ? ", or may need an f32 KV cache" : "");
+    Fail(Code::kNumeric, embedding ? "the encoder's outputs" : "the logits", " at position ",
+         position, " are not finite: the weights may be damaged",
+         narrow_kv ? ", or may need an f32 KV cache" : "");
   }
-  if (position + 1 < sequence_.size()) {
-    scores_[position - first_wanted_position] = logits[tokens()[position + 1]] - LogSumExp(logits);
+  if (embedding) {
+    std::ranges::copy(values, embedding_.begin() + position * std::ssize(values));
     return;
   }
-  logits_.assign(logits.begin(), logits.end());
+  if (position + 1 < sequence_.size()) {
+    scores_[position - first_wanted_position] = values[tokens()[position + 1]] - LogSumExp(values);
+    return;
+  }
+  logits_.assign(values.begin(), values.end());
   logits_length_ = sequence_.size();
 }
 
 void Session::ThrowIfFailed() {
   if (!failure) return;
   if (failure->code() == Code::kCancelled) cancelled = false;
+  AbandonStep();
   failure->Throw();
 }
 
 void Session::Evaluate() {
-  if (tokens().empty()) Fail(Code::kInvalidArgument, "the session is empty; append input first");
+  RequireInput();
   Prepare(sequence_.size() - 1, /*reuse_logits=*/true);
   model_->scheduler().Run(*this);
   ThrowIfFailed();
 }
 
 std::vector<float> Session::Score(std::span<const int32_t> ids) {
+  // The ids may be a view of this session's own tokens.
+  const std::vector<int32_t> copy(ids.begin(), ids.end());
   const int64_t length = sequence_.size();
-  if (length == 0) {
-    Fail(Code::kInvalidArgument, "the session is empty, so the first id has nothing to follow");
-  }
   scores_.resize(ids.size());
-  sequence_.Append(std::vector(ids.begin(), ids.end()));
+  RequireInput();
   try {
-    Prepare(length - 1, /*reuse_logits=*/false);
+    sequence_.Append(copy);
+    Prepare(sequence_.size() - std::ssize(copy) - 1, /*reuse_logits=*/false);
     model_->scheduler().Run(*this);
     ThrowIfFailed();
   } catch (...) {
@@ -153,15 +254,21 @@ Token Session::Step() {
 }
 
 void Session::BeginStep() {
-  if (tokens().empty()) Fail(Code::kInvalidArgument, "the session is empty; append input first");
-  sequence_.CheckRoomFor(1);
+  RequireInput();
+  if (sequence_.size() == model_->spec().context_length) {
+    const int64_t added = sequence_.size() - reopen_at_.value_or(sequence_.size());
+    AbandonStep();
+    sequence_.CheckRoomFor(added + 1);
+  }
   Prepare(sequence_.size() - 1, /*reuse_logits=*/true);
 }
 
 Token Session::EndStep() {
   ThrowIfFailed();
-  if (!stream_ && model_->has_tokenizer()) stream_.emplace(*model_->tokenizer(), tokens());
-  const int32_t id = sampler_.Sample(logits_, tokens(), generated_);
+  const std::span<const int32_t> context = sequence_.decoder_tokens();
+  if (!stream_ && model_->has_tokenizer()) stream_.emplace(*model_->tokenizer(), context);
+  const int32_t id = sampler_.Sample(logits_, context, generated_);
+  owes_space_ = false;
   sequence_.Append({&id, 1});
   ++generated_;
   const Finish finish = Emit(id);

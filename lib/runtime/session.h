@@ -73,6 +73,11 @@ class Session final : public Job {
   void AppendText(std::string_view text, TextOptions options);
   void Rewind(int64_t length);
 
+  // With no `first_id`, the decoder starts with the checkpoint's own.
+  void EndSource(std::optional<int32_t> first_id);
+  // The encoder's output for each token of the source, or their mean.
+  std::vector<float> Embed(bool pooled);
+
   void Evaluate();
   // Appends the ids, and gives the log-probability of each after all that precede it.
   std::vector<float> Score(std::span<const int32_t> ids);
@@ -81,6 +86,8 @@ class Session final : public Job {
   // The two halves of Step, for running the job elsewhere in between.
   void BeginStep();
   Token EndStep();
+  // In place of EndStep, if the job was not run or nobody wants its token.
+  void AbandonStep();
 
   // From the last position that was run.
   std::span<const float> Logits() const;
@@ -96,7 +103,11 @@ class Session final : public Job {
   bool Unpark() { return parked_.exchange(false) && !closed_; }
 
  private:
-  void TakeLogits(int64_t position, std::span<const float> logits) override;
+  void TakeOutput(int64_t position, std::span<const float> values) override;
+  std::vector<int32_t> EndedSource() const;
+  // Ends the source if it is open, in a way that AbandonStep undoes.
+  void RequireInput();
+  void StartClock();
   void Prepare(int64_t first_wanted, bool reuse_logits);
   void ThrowIfFailed();
   void StartAnswer();
@@ -109,6 +120,12 @@ class Session final : public Job {
   std::optional<Clock::duration> timeout_;
 
   Sequence sequence_;
+  // The length of a source that the running job has ended.
+  std::optional<int64_t> reopen_at_;
+  bool ends_in_text_ = false;
+  // The tokenizer dropped the white space at the end of that text.
+  bool owes_space_ = false;
+  std::vector<float> embedding_;
   std::vector<float> logits_;
   // How many tokens `logits_` follows; zero if it is not valid.
   int64_t logits_length_ = 0;

@@ -5,9 +5,10 @@
 namespace mx {
 
 AddedToken AddedToken::FromJson(const Json& entry, int32_t id) {
-  return {.content = entry["content"].String(),
+  const std::string& content = entry["content"].String();
+  return {.content = content,
           .id = id,
-          .control = entry["special"].BoolOr(false),
+          .control = entry["special"].BoolOr(false) && !content.starts_with(kSentinelPrefix),
           .whole_word = entry["single_word"].BoolOr(false),
           .absorbs_space_before = entry["lstrip"].BoolOr(false),
           .absorbs_space_after = entry["rstrip"].BoolOr(false)};
@@ -45,15 +46,9 @@ void AddedTokens::Split(std::string_view text, bool parse_control, std::vector<i
       continue;
     }
 
-    std::string_view before = text.substr(done, begin - done);
-    while (token->absorbs_space_before && !before.empty() &&
-           IsWhitespace(LastCharacter(before).code_point)) {
-      before.remove_suffix(LastCharacter(before).length);
-    }
-    while (token->absorbs_space_after && at < text.size() &&
-           IsWhitespace(FirstCharacter(text.substr(at)).code_point)) {
-      at += FirstCharacter(text.substr(at)).length;
-    }
+    const std::string_view before =
+        TrimWhitespace(text.substr(done, begin - done), false, token->absorbs_space_before);
+    at = text.size() - TrimWhitespace(text.substr(at), token->absorbs_space_after, false).size();
     if (!before.empty()) encode(before, done == 0);
     ids.push_back(token->id);
     done = at;

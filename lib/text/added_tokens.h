@@ -15,6 +15,10 @@ namespace mx {
 
 constexpr int32_t kMaxTokenId = (1 << 22) - 1;
 
+// T5's sentinels, such as <extra_id_0>, are how a user marks a gap and how the answer refers to it.
+// So they are ordinary tokens: always parsed, and always shown.
+constexpr std::string_view kSentinelPrefix = "<extra_id_";
+
 inline int32_t ParseTokenId(const Json& id) {
   return static_cast<int32_t>(id.Integer(0, kMaxTokenId));
 }

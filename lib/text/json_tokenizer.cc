@@ -1,10 +1,12 @@
 #include "text/json_tokenizer.h"
 
 #include <set>
+#include <variant>
 
 #include "text/added_tokens.h"
 #include "text/bpe.h"
 #include "text/text_pipeline.h"
+#include "text/unigram.h"
 #include "text/utf8.h"
 
 namespace mx {
@@ -22,24 +24,30 @@ std::optional<int32_t> FindBos(const Json& processor) {
   return ParseTokenId(processor["special_tokens"][name.String()]["ids"].Item(0));
 }
 
-Bpe ReadBpe(const Json& file, bool byte_level) {
+// Early files do not name their model's type.
+bool IsUnigram(const Json& model) {
+  return model["type"].StringOr(model["vocab"].IsArray() ? "Unigram" : "") == "Unigram";
+}
+
+using WordModel = std::variant<Bpe, Unigram>;
+
+WordModel ReadWordModel(const Json& file, bool byte_level) {
   std::set<int32_t> control;
   file["added_tokens"].ForEachItem([&](const Json& entry) {
     if (entry["special"].BoolOr(false)) control.insert(ParseTokenId(entry["id"]));
   });
-  return {file["model"], byte_level, [&](int32_t id) { return control.contains(id); }};
+  const auto is_control = [&](int32_t id) { return control.contains(id); };
+  if (!IsUnigram(file["model"])) return Bpe(file["model"], byte_level, is_control);
+  if (byte_level) file["pre_tokenizer"].RejectAsUnsupported();
+  return Unigram(file["model"], is_control);
 }
 
 class JsonTokenizer : public Tokenizer {
  public:
   explicit JsonTokenizer(const Json& file)
       : pipeline_(file["normalizer"], file["pre_tokenizer"]),
-        bpe_(ReadBpe(file, pipeline_.byte_level())) {
-    const bool byte_fallback = file["model"]["byte_fallback"].BoolOr(false);
-    file["model"]["vocab"].ForEachMember([&](const std::string& token, const Json& id) {
-      const std::optional<char> byte = byte_fallback ? ParseBytePiece(token) : std::nullopt;
-      SetPiece(ParseTokenId(id), {byte ? std::string(1, *byte) : Spelling(token)});
-    });
+        words_(ReadWordModel(file, pipeline_.byte_level())) {
+    AddVocabulary(file["model"]);
     file["added_tokens"].ForEachItem([&](const Json& entry) { AddToken(entry); });
     bos_ = FindBos(file["post_processor"]);
     adds_bos_ = bos_.has_value();
@@ -49,6 +57,19 @@ class JsonTokenizer : public Tokenizer {
  private:
   std::string Spelling(std::string_view token) const {
     return pipeline_.byte_level() ? DecodeByteLevel(token) : ReplaceAll(token, kSpaceMark, " ");
+  }
+
+  void AddVocabulary(const Json& model) {
+    if (IsUnigram(model)) {
+      int32_t id = 0;
+      return model["vocab"].ForEachItem(
+          [&](const Json& entry) { SetPiece(id++, {Spelling(entry.Item(0).String())}); });
+    }
+    const bool byte_fallback = model["byte_fallback"].BoolOr(false);
+    model["vocab"].ForEachMember([&](const std::string& token, const Json& id) {
+      const std::optional<char> byte = byte_fallback ? ParseBytePiece(token) : std::nullopt;
+      SetPiece(ParseTokenId(id), {byte ? std::string(1, *byte) : Spelling(token)});
+    });
   }
 
   void AddToken(const Json& entry) {
@@ -72,23 +93,25 @@ class JsonTokenizer : public Tokenizer {
 
   void EncodeStretch(std::string_view text, Placing placing, bool parse_control,
                      std::vector<int32_t>& ids) const {
+    const auto encode_word = [&](std::string_view word) {
+      std::visit([&](const auto& model) { model.EncodeWord(word, ids); }, words_);
+    };
     after_normalizing_.Split(pipeline_.Normalize(text, placing), parse_control, ids,
                              [&](std::string_view stretch, bool at_start) {
-                               pipeline_.SplitWords(
-                                   stretch, at_start ? placing : Placing::kLater,
-                                   [&](std::string_view word) { bpe_.EncodeWord(word, ids); });
+                               pipeline_.SplitWords(stretch, at_start ? placing : Placing::kLater,
+                                                    encode_word);
                              });
   }
 
   TextPipeline pipeline_;
-  Bpe bpe_;
+  WordModel words_;
   AddedTokens before_normalizing_;
   AddedTokens after_normalizing_;
 };
 
 }  // namespace
 
-std::shared_ptr<Tokenizer> OpenJsonTokenizer(const Path& file) {
+std::shared_ptr<Tokenizer> OpenJsonTokenizer(const File& file) {
   return std::make_shared<JsonTokenizer>(Json::Read(file));
 }
 

@@ -6,7 +6,8 @@
 
 namespace mx {
 
-// Reads a tokenizer.json that holds a SentencePiece-style or a byte-level BPE vocabulary.
-std::shared_ptr<Tokenizer> OpenJsonTokenizer(const Path& file);
+// Reads a tokenizer.json that holds a unigram, a SentencePiece-style BPE or a byte-level
+// vocabulary.
+std::shared_ptr<Tokenizer> OpenJsonTokenizer(const File& file);
 
 }  // namespace mx

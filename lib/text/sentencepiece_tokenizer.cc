@@ -21,9 +21,9 @@ using sentencepiece::SentencePieceProcessor;
 constexpr int64_t kMaxModelBytes = 64 << 20;
 
 // Fine-tunes list their own tokens in one of three places, by transformers version.
-std::vector<AddedToken> ReadAddedTokens(const Path& folder) {
+std::vector<AddedToken> ReadAddedTokens(const Folder& folder) {
   std::vector<AddedToken> tokens;
-  const Json by_id = Json::ReadIfPresent(folder / "tokenizer_config.json")["added_tokens_decoder"];
+  const Json by_id = folder.ReadJsonIfPresent("tokenizer_config.json")["added_tokens_decoder"];
   by_id.ForEachMember([&](const std::string& key, const Json& entry) {
     int32_t id = -1;
     std::from_chars(key.data(), key.data() + key.size(), id);
@@ -32,13 +32,13 @@ std::vector<AddedToken> ReadAddedTokens(const Path& folder) {
   });
   if (by_id) return tokens;
 
-  const Json listed = Json::ReadIfPresent(folder / "tokenizer.json")["added_tokens"];
+  const Json listed = folder.ReadJsonIfPresent("tokenizer.json")["added_tokens"];
   listed.ForEachItem([&](const Json& entry) {
     tokens.push_back(AddedToken::FromJson(entry, ParseTokenId(entry["id"])));
   });
   if (listed) return tokens;
 
-  Json::ReadIfPresent(folder / "added_tokens.json")
+  folder.ReadJsonIfPresent("added_tokens.json")
       .ForEachMember([&](const std::string& content, const Json& id) {
         tokens.push_back({.content = content, .id = ParseTokenId(id)});
       });
@@ -57,23 +57,37 @@ bool LinesAreIndependent(const sentencepiece::ModelProto& model) {
          });
 }
 
+bool IsT5Vocabulary(const SentencePieceProcessor& processor) {
+  const auto& pieces = processor.model_proto().pieces();
+  return processor.pad_id() == 0 && processor.eos_id() == 1 && processor.unk_id() == 2 &&
+         processor.bos_id() < 0 &&
+         std::ranges::none_of(
+             pieces,
+             [](const auto& piece) {
+               return piece.piece().find(kSentinelPrefix) != std::string::npos;
+             });
+}
+
 class SentencePieceTokenizer : public Tokenizer {
  public:
-  SentencePieceTokenizer(const Path& file, const std::optional<Path>& folder) {
+  SentencePieceTokenizer(const File& file, const Folder* folder) {
     SilenceProtobuf();
-    const auto status = processor_.LoadFromSerializedProto(ReadFile(file, kMaxModelBytes));
+    const auto status = processor_.LoadFromSerializedProto(file.ReadAll(kMaxModelBytes));
     if (!status.ok()) {
-      Fail(Code::kBadFile, file.string(), " is cut short or is not a SentencePiece model");
+      Fail(Code::kBadFile, file.name(), " is cut short or is not a SentencePiece model");
     }
     // A file cut between two pieces still parses, but has lost the settings that follow them.
     if (!processor_.model_proto().has_normalizer_spec()) {
-      Fail(Code::kBadFile, file.string(), " is cut short: it has no normaliser settings");
+      Fail(Code::kBadFile, file.name(), " is cut short: it has no normaliser settings");
     }
-    const bool legacy =
-        !folder || Json::ReadIfPresent(*folder / "tokenizer_config.json")["legacy"].BoolOr(true);
+    const Json config = folder != nullptr ? folder->ReadJsonIfPresent("tokenizer_config.json")
+                                          : Json::Parse("null", file.name());
+    const bool legacy = config["legacy"].BoolOr(true);
     const int own_size = processor_.GetPieceSize();
     for (int id = 0; id < own_size; ++id) AddOwnPiece(id);
-    for (const AddedToken& token : folder ? ReadAddedTokens(*folder) : std::vector<AddedToken>()) {
+    if (IsT5Vocabulary(processor_)) AddSentinels(config["extra_ids"]);
+    for (const AddedToken& token :
+         folder != nullptr ? ReadAddedTokens(*folder) : std::vector<AddedToken>()) {
       // Fine-tunes also rename the spare tokens of the vocabulary.
       if (token.id < own_size && token.content == processor_.IdToPiece(token.id)) continue;
       AddToken(token);
@@ -89,6 +103,17 @@ class SentencePieceTokenizer : public Tokenizer {
   void AddToken(const AddedToken& token) {
     added_.Add(token);
     SetPiece(token.id, {token.content, token.control});
+  }
+
+  // They follow the model's own pieces, in falling order.
+  void AddSentinels(const Json& extra_ids) {
+    constexpr int64_t kUsualCount = 100;
+    const int64_t count = extra_ids ? extra_ids.Integer(0, 1 << 16) : kUsualCount;
+    for (int64_t n = 0; n < count; ++n) {
+      const auto id = static_cast<int32_t>(processor_.GetPieceSize() + count - 1 - n);
+      AddToken({.content = Concat(kSentinelPrefix, n, ">"), .id = id, .control = false});
+      unprefixed_after_.insert(id);
+    }
   }
 
   void AddOwnPiece(int id) {
@@ -107,7 +132,11 @@ class SentencePieceTokenizer : public Tokenizer {
                    std::vector<int32_t>& ids) const override {
     added_.Split(text, options.parse_control, ids, [&](std::string_view stretch, bool at_start) {
       const bool continues = at_start ? options.continues : unprefixed_after_.contains(ids.back());
-      EncodeStretch(stretch, continues, ids);
+      // A model that drops leading spaces has only its prefix to stand for them.
+      const bool loses_space =
+          processor_.model_proto().normalizer_spec().remove_extra_whitespaces() &&
+          IsWhitespace(FirstCharacter(stretch).code_point);
+      EncodeStretch(stretch, continues && !loses_space, ids);
     });
   }
 
@@ -153,7 +182,7 @@ class SentencePieceTokenizer : public Tokenizer {
 
 }  // namespace
 
-std::shared_ptr<Tokenizer> OpenSentencePiece(const Path& file, const std::optional<Path>& folder) {
+std::shared_ptr<Tokenizer> OpenSentencePiece(const File& file, const Folder* folder) {
   return std::make_shared<SentencePieceTokenizer>(file, folder);
 }
 

@@ -3,6 +3,7 @@
 #include <map>
 #include <utility>
 
+#include "text/character_map.h"
 #include "text/regex.h"
 #include "text/tokenizer.h"
 #include "text/utf8.h"
@@ -47,6 +48,19 @@ auto JoiningPrevious(Regex regex) {
   };
 }
 
+void SplitAtWhitespace(std::string_view text, Placing /*placing*/, Emit emit) {
+  size_t begin = 0;
+  for (size_t at = 0; at < text.size();) {
+    const Character next = FirstCharacter(text.substr(at));
+    if (IsWhitespace(next.code_point)) {
+      emit(text.substr(begin, at - begin));  // even if empty, so that no later word counts as first
+      begin = at + next.length;
+    }
+    at += next.length;
+  }
+  emit(text.substr(begin));
+}
+
 }  // namespace
 
 TextPipeline::TextPipeline(const Json& normalizer, const Json& pre_tokenizer) {
@@ -73,6 +87,14 @@ void TextPipeline::AddNormalizer(const Json& step) {
     normalizers_.emplace_back([prefix](std::string_view text, Placing placing) {
       return std::string(placing == Placing::kContinuation ? "" : prefix).append(text);
     });
+  } else if (type == "Precompiled") {
+    normalizers_.emplace_back([map = CharacterMap(step["precompiled_charsmap"])](
+                                  std::string_view text, Placing) { return map.Apply(text); });
+  } else if (type == "Strip") {
+    normalizers_.emplace_back([left = step["strip_left"].Bool(),
+                               right = step["strip_right"].Bool()](std::string_view text, Placing) {
+      return std::string(TrimWhitespace(text, left, right));
+    });
   } else if (type == "Replace") {
     normalizers_.emplace_back([regex = ParsePattern(step["pattern"]),
                                content = step["content"].String()](std::string_view text, Placing) {
@@ -93,6 +115,8 @@ void TextPipeline::AddSplitter(const Json& step) {
   const std::string& type = step["type"].String();
   if (type == "Sequence") {
     step["pretokenizers"].ForEachItem([&](const Json& inner) { AddSplitter(inner); });
+  } else if (type == "WhitespaceSplit") {
+    splitters_.emplace_back(SplitAtWhitespace);
   } else if (type == "Metaspace") {
     AddMetaspace(step);
   } else if (type == "ByteLevel") {
@@ -162,6 +186,7 @@ void TextPipeline::SplitWords(std::string_view text, Placing placing, Emit emit)
 
 void TextPipeline::RunSplitters(std::span<const Splitter> splitters, std::string_view text,
                                 Placing placing, Emit emit) {
+  if (text.empty()) return;
   if (splitters.empty()) return emit(text);
   splitters[0](text, placing, [&](std::string_view part) {
     RunSplitters(splitters.subspan(1), part, std::exchange(placing, Placing::kLater), emit);

@@ -15,7 +15,8 @@ namespace mx {
 // Where a stretch of text stands, which decides whether a space goes in front of it.
 enum class Placing : uint8_t { kStart, kContinuation, kLater };
 
-// The normaliser and pre-tokenizer of a tokenizer.json: what happens to text before BPE.
+// The normaliser and pre-tokenizer of a tokenizer.json: what happens to text before it is cut into
+// tokens.
 class TextPipeline {
  public:
   using Emit = FunctionRef<void(std::string_view)>;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <functional>
 
 #include "base/error.h"
 #include "text/json_tokenizer.h"
@@ -12,33 +13,43 @@ namespace mx {
 namespace {
 
 constexpr int64_t kMaxTextBytes = 256 << 20;
-constexpr std::string_view kSentencePieceFile = "tokenizer.model";
-constexpr std::string_view kJsonFile = "tokenizer.json";
+// In order of preference.
+constexpr std::string_view kTokenizerFiles[] = {"tokenizer.json", "tokenizer.model",
+                                                "spiece.model"};
 
-// Mistral trained with SentencePiece, and its tokenizer.json files differ on runs of spaces.
-Path ChooseFile(const Path& folder) {
-  if (!Tokenizer::IsIn(folder)) {
-    Fail(Code::kNotFound, folder.string(), " has neither ", kSentencePieceFile, " nor ", kJsonFile);
+const std::string_view* FindTokenizerFile(const Folder& folder) {
+  const auto* found = std::ranges::find_if(kTokenizerFiles,
+                                           [&](std::string_view file) { return folder.Has(file); });
+  return found == std::end(kTokenizerFiles) ? nullptr : found;
+}
+
+std::string_view ChooseFile(const Folder& folder) {
+  const std::string_view* file = FindTokenizerFile(folder);
+  if (file == nullptr) {
+    Fail(Code::kNotFound, folder.name(), " has no tokenizer: none of ",
+         JoinNames(kTokenizerFiles, std::identity()));
   }
-  const std::string family = Json::ReadIfPresent(folder / "config.json")["model_type"].StringOr("");
+  // Mistral trained with SentencePiece, and its tokenizer.json files differ on runs of spaces.
+  const std::string family = folder.ReadJsonIfPresent("config.json")["model_type"].StringOr("");
   const bool is_mistral = family == "mixtral" || family == "mistral";
-  const bool use_sentencepiece =
-      Exists(folder / kSentencePieceFile) && (is_mistral || !Exists(folder / kJsonFile));
-  return folder / (use_sentencepiece ? kSentencePieceFile : kJsonFile);
+  return is_mistral && folder.Has("tokenizer.model") ? "tokenizer.model" : *file;
+}
+
+std::shared_ptr<Tokenizer> OpenEitherKind(const File& file, const Folder* folder) {
+  return file.name().ends_with(".json") ? OpenJsonTokenizer(file) : OpenSentencePiece(file, folder);
 }
 
 }  // namespace
 
-bool Tokenizer::IsIn(const Path& folder) {
-  return Exists(folder / kSentencePieceFile) || Exists(folder / kJsonFile);
+bool Tokenizer::IsIn(const Folder& folder) { return FindTokenizerFile(folder) != nullptr; }
+
+std::shared_ptr<const Tokenizer> Tokenizer::Open(const File& file) {
+  return OpenEitherKind(file, nullptr);
 }
 
-std::shared_ptr<const Tokenizer> Tokenizer::Open(const Path& path) {
-  const std::optional<Path> folder = IsFolder(path) ? std::optional(path) : std::nullopt;
-  const Path file = folder ? ChooseFile(*folder) : path;
-  std::shared_ptr<Tokenizer> tokenizer =
-      file.extension() == ".json" ? OpenJsonTokenizer(file) : OpenSentencePiece(file, folder);
-  if (folder) tokenizer->ApplyBosSettings(Json::ReadIfPresent(*folder / "tokenizer_config.json"));
+std::shared_ptr<const Tokenizer> Tokenizer::Open(const Folder& folder) {
+  const auto tokenizer = OpenEitherKind(*folder.Open(ChooseFile(folder)), &folder);
+  tokenizer->ApplyBosSettings(folder.ReadJsonIfPresent("tokenizer_config.json"));
   return tokenizer;
 }
 

@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "base/file.h"
+#include "base/folder.h"
 #include "base/json.h"
 #include "base/pinned.h"
 
@@ -33,9 +33,9 @@ struct EncodeOptions {
 // Immutable, and safe to share between threads.
 class Tokenizer : Pinned {
  public:
-  // `path` is a tokenizer file, or a model's folder.
-  static std::shared_ptr<const Tokenizer> Open(const Path& path);
-  static bool IsIn(const Path& folder);
+  static std::shared_ptr<const Tokenizer> Open(const File& file);
+  static std::shared_ptr<const Tokenizer> Open(const Folder& folder);
+  static bool IsIn(const Folder& folder);
 
   virtual ~Tokenizer() = default;
 

@@ -86,6 +86,22 @@ Character LastCharacter(std::string_view text) {
   return FirstCharacter(text.substr(start));
 }
 
+void ForEachGrapheme(std::string_view text, FunctionRef<void(std::string_view)> visit) {
+  int32_t state = 0;
+  int32_t previous = 0;
+  size_t begin = 0;
+  for (size_t at = 0; at < text.size();) {
+    const Character next = FirstCharacter(text.substr(at));
+    if (at > 0 && utf8proc_grapheme_break_stateful(previous, next.code_point, &state)) {
+      visit(text.substr(begin, at - begin));
+      begin = at;
+    }
+    previous = next.code_point;
+    at += next.length;
+  }
+  if (!text.empty()) visit(text.substr(begin));
+}
+
 bool IsWhitespace(int32_t code_point) {
   const utf8proc_category_t category = utf8proc_category(code_point);
   return (code_point >= '\t' && code_point <= '\r') || code_point == 0x85 ||
@@ -109,6 +125,16 @@ std::string Normalize(std::string_view text, NormalForm form) {
   const std::unique_ptr<utf8proc_uint8_t, void (*)(void*)> owner(result, std::free);
   if (length < 0) throw std::bad_alloc();
   return {result, result + length};
+}
+
+std::string_view TrimWhitespace(std::string_view text, bool left, bool right) {
+  while (left && !text.empty() && IsWhitespace(FirstCharacter(text).code_point)) {
+    text.remove_prefix(FirstCharacter(text).length);
+  }
+  while (right && !text.empty() && IsWhitespace(LastCharacter(text).code_point)) {
+    text.remove_suffix(LastCharacter(text).length);
+  }
+  return text;
 }
 
 std::string ReplaceAll(std::string_view text, std::string_view old, std::string_view replacement) {

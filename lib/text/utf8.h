@@ -5,6 +5,8 @@
 #include <string>
 #include <string_view>
 
+#include "base/function_ref.h"
+
 namespace mx {
 
 // Fails at the first byte that is not UTF-8. `what` names the text.
@@ -25,8 +27,11 @@ struct Character {
 Character FirstCharacter(std::string_view text);
 Character LastCharacter(std::string_view text);
 
+void ForEachGrapheme(std::string_view text, FunctionRef<void(std::string_view)> visit);
+
 bool IsWhitespace(int32_t code_point);
 bool IsWordCharacter(int32_t code_point);
+std::string_view TrimWhitespace(std::string_view text, bool left, bool right);
 
 enum class NormalForm : uint8_t { kNfc, kNfd, kNfkc, kNfkd };
 std::string Normalize(std::string_view text, NormalForm form);

@@ -33,8 +33,9 @@ struct Values : ByteSource {
 class Packed {
  public:
   Packed(const std::shared_ptr<Values>& stored, WeightFormat format)
-      : weights_({{stored, 0, DType::kF32, std::ssize(stored->values) / stored->columns,
-                   stored->columns}},
+      : weights_(std::vector<MatrixSource>{{stored, 0, DType::kF32,
+                                            std::ssize(stored->values) / stored->columns,
+                                            stored->columns}},
                  format, budget_) {
     weights_.Fill(Crew());
   }
@@ -155,7 +156,7 @@ TEST(Kernels, SiluHoldsOverTheWholeRange) {
   gate.resize(kBlock);
   const std::vector<float> up(kBlock, 1);
   std::vector<float> out(kBlock);
-  GatedSilu(gate.data(), up.data(), width, out.data());
+  Activate(Activation::kGatedSilu, gate.data(), up.data(), width, out.data());
   for (int64_t i = 0; i < width; ++i) {
     const double expected = gate[i] / (1 + std::exp(-double{gate[i]}));
     EXPECT_NEAR(out[i], expected, 1e-6 * std::abs(expected) + 1e-20) << gate[i];

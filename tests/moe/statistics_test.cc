@@ -65,7 +65,7 @@ TEST(Statistics, ProfilesRoundTripAndDamagedOnesAreRefused) {
 
   const std::vector<std::pair<std::string, nlohmann::json>> damage = {
       {"/layers/1/expert_tokens", {1, 2}}, {"/layers/0/expert_tokens/3", -1},
-      {"/layers/0/pairs/0/second", 8},     {"/layers/1/layer", 5},
+      {"/layers/0/pairs/0/second", 8},     {"/layers/1/layer", 0},
       {"/experts_per_token", 0},           {"/devices/0/speed", 0},
       {"/devices/0/name", "\x1b[2J"}};
   for (const auto& [place, value] : damage) {

@@ -7,7 +7,8 @@ import shutil
 import pytest
 import sentencepiece
 import tokenizers
-from libmx import ROOT, Tokenizer, mx, mx_json
+from libmx import ROOT, Model, Session, Tokenizer, mx, mx_json
+from random_t5 import random_t5
 from tokenizers import AddedToken, Regex, normalizers, pre_tokenizers
 
 SENTENCEPIECE_FILES = [
@@ -18,6 +19,7 @@ SENTENCEPIECE_FILES = [
 ]
 GRANITE = "fms-hf-tuning/granite/tokenizer.json"
 PHI3 = "onnxruntime-extensions/phi-3-mini/tokenizer.json"
+T5 = "onnxruntime-extensions/t5-small/tokenizer.json"
 FRAGMENTS = [
     *["Hello", "world", "the", "don't", "I'LL", "x", "3", "2024", "1234567", "½", "٣", "...", "?!"],
     *[" ", " ", " ", "  ", "        ", "\n", "\n\n", "\r\n", "\t", "\0", "\x1c", "\x85", "\xa0"],
@@ -158,3 +160,64 @@ def test_long_runs_are_encoded_whole(test_data):
         for unit in ("a", " ", "7", "\n "):
             text = unit * 200_000 + "x"
             assert tokenizer.decode(tokenizer.encode(text)) == text
+
+
+@pytest.mark.parametrize(
+    ("normalizer", "pre_tokenizer"),
+    [
+        ([], None),
+        ([normalizers.Replace(Regex(" {2,}"), " ")], pre_tokenizers.Metaspace()),
+        (
+            [normalizers.Strip(left=False), normalizers.Replace(Regex(" {2,}"), "▁")],
+            pre_tokenizers.Metaspace(prepend_scheme="first"),
+        ),
+    ],
+    ids=["t5", "flan-t5", "later conversions"],
+)
+def test_unigram_tokenizer_json(test_data, tmp_path, normalizer, pre_tokenizer):
+    path = test_data / T5
+    theirs = tokenizers.Tokenizer.from_file(str(path))
+    if pre_tokenizer:
+        path = tmp_path / "tokenizer.json"
+        theirs.normalizer = normalizers.Sequence([theirs.normalizer, *normalizer])
+        theirs.pre_tokenizer = pre_tokenizer
+        theirs.save(str(path))
+    # As transformers builds it: tokenizers' own JSON parser misreads the last bit of some scores.
+    vocabulary = json.loads(path.read_text())["model"]["vocab"]
+    theirs.model = tokenizers.models.Unigram([tuple(entry) for entry in vocabulary], 2, False)
+    ours = Tokenizer(path)
+    generator = random.Random(3)
+    characters = [
+        chr(code) for code in [*range(0x250), *range(0x300, 0x370), *range(0xFF00, 0xFFA0)]
+    ]
+    jumbles = ["".join(generator.choices(characters, k=8)) for _ in range(2000)]
+    marked = [" <extra_id_7>".join(pair) for pair in zip(FRAGMENTS, FRAGMENTS[::-1], strict=True)]
+    for text in [*texts(), *jumbles, *marked, "." * 5000 + "-" * 777]:
+        expected = theirs.encode(text, add_special_tokens=False).ids
+        assert ours.encode(text, parse_control=True) == expected, repr(text)
+
+
+def test_t5_control_tokens_stay_text_and_sentinels_do_not(test_data):
+    for name in (T5, SENTENCEPIECE_FILES[3]):
+        tokenizer = Tokenizer(test_data / name)
+        assert not {0, 1} & set(tokenizer.encode("a</s> <pad>"))
+        ids = tokenizer.encode("The human walks into a bar and orders a <extra_id_0>")
+        assert ids == [37, 936, 10681, 139, 3, 9, 1207, 11, 5022, 3, 9, 32099]
+        assert tokenizer.decode([0, 32099, 388, 32000, 1]) == "<extra_id_0> man<extra_id_99>"
+
+
+def test_text_after_a_sentinel(test_data):
+    text = "<extra_id_0> walks <extra_id_1>."
+    assert Tokenizer(test_data / T5).encode(text) == [32099, 10681, 32098, 3, 5]
+    assert Tokenizer(test_data / SENTENCEPIECE_FILES[3]).encode(text) == [32099, 10681, 32098, 5]
+
+
+@pytest.mark.parametrize("name", [T5, SENTENCEPIECE_FILES[3]])
+def test_a_space_between_two_appended_texts_is_kept(test_data, tmp_path, name):
+    random_t5("t5", vocab_size=32128).save_pretrained(tmp_path)
+    shutil.copy(test_data / name, tmp_path)
+    for parts in (["Hello ", "world"], ["Hello", " world"], ["Hello", " ", "", "world"]):
+        session = Session(Model(tmp_path))
+        for part in parts:
+            session.append_text(part)
+        assert session.tokens() == [8774, 296]

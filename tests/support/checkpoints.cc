@@ -33,54 +33,96 @@ std::string TempFolder::Read(std::string_view name) const {
   return {std::istreambuf_iterator<char>(file), {}};
 }
 
-TinyMixtral::TinyMixtral(const json& overrides)
-    : config({{"model_type", "mixtral"},
-              {"num_hidden_layers", 2},
-              {"hidden_size", 70},
-              {"intermediate_size", 83},
-              {"num_attention_heads", 6},
-              {"num_key_value_heads", 2},
-              {"head_dim", 18},
-              {"num_local_experts", 8},
-              {"num_experts_per_tok", 2},
-              {"vocab_size", kVocabulary},
-              {"max_position_embeddings", 4096}}) {
-  config.update(overrides);
-  std::mt19937 random(1);
-  const auto add = [&](const std::string& name, const std::vector<int64_t>& shape, float spread) {
-    std::normal_distribution<float> normal(shape.size() == 1 ? 1 : 0, spread);
-    Tensor& tensor = tensors[name + ".weight"] = {shape, {}};
-    tensor.values.resize(shape[0] * (shape.size() == 1 ? 1 : shape[1]));
-    for (float& value : tensor.values) value = normal(random);
-  };
-  const auto matrix = [&](const std::string& name, int64_t rows, int64_t columns) {
-    add(name, {rows, columns}, 1 / std::sqrt(static_cast<float>(columns)));
-  };
-  const auto size = [&](const char* key) { return config[key].get<int64_t>(); };
+void TinyCheckpoint::Add(const std::string& name, const std::vector<int64_t>& shape, float spread) {
+  std::normal_distribution<float> normal(shape.size() == 1 ? 1 : 0, spread);
+  Tensor& tensor = tensors[name + ".weight"] = {shape, {}};
+  tensor.values.resize(shape[0] * (shape.size() == 1 ? 1 : shape[1]));
+  for (float& value : tensor.values) value = normal(random_);
+}
 
-  const int64_t hidden = size("hidden_size");
-  add("model.embed_tokens", {size("vocab_size"), hidden}, 1);
-  add("model.norm", {hidden}, 0.1F);
-  matrix("lm_head", size("vocab_size"), hidden);
-  for (int64_t layer = 0; layer < size("num_hidden_layers"); ++layer) {
+void TinyCheckpoint::AddMatrix(const std::string& name, int64_t rows, int64_t columns) {
+  Add(name, {rows, columns}, 1 / std::sqrt(static_cast<float>(columns)));
+}
+
+TinyMixtral::TinyMixtral(const json& overrides) {
+  config = json({{"model_type", "mixtral"},
+                 {"num_hidden_layers", 2},
+                 {"hidden_size", 70},
+                 {"intermediate_size", 83},
+                 {"num_attention_heads", 6},
+                 {"num_key_value_heads", 2},
+                 {"head_dim", 18},
+                 {"num_local_experts", 8},
+                 {"num_experts_per_tok", 2},
+                 {"vocab_size", kVocabulary},
+                 {"max_position_embeddings", 4096}});
+  config.update(overrides);
+  const int64_t hidden = Size("hidden_size");
+  Add("model.embed_tokens", {Size("vocab_size"), hidden}, 1);
+  Add("model.norm", {hidden}, 0.1F);
+  AddMatrix("lm_head", Size("vocab_size"), hidden);
+  for (int64_t layer = 0; layer < Size("num_hidden_layers"); ++layer) {
     const std::string prefix = "model.layers." + std::to_string(layer) + ".";
-    add(prefix + "input_layernorm", {hidden}, 0.1F);
-    add(prefix + "post_attention_layernorm", {hidden}, 0.1F);
-    matrix(prefix + "self_attn.q_proj", size("num_attention_heads") * size("head_dim"), hidden);
-    matrix(prefix + "self_attn.k_proj", size("num_key_value_heads") * size("head_dim"), hidden);
-    matrix(prefix + "self_attn.v_proj", size("num_key_value_heads") * size("head_dim"), hidden);
-    matrix(prefix + "self_attn.o_proj", hidden, size("num_attention_heads") * size("head_dim"));
-    matrix(prefix + "block_sparse_moe.gate", size("num_local_experts"), hidden);
-    for (int64_t expert = 0; expert < size("num_local_experts"); ++expert) {
+    Add(prefix + "input_layernorm", {hidden}, 0.1F);
+    Add(prefix + "post_attention_layernorm", {hidden}, 0.1F);
+    AddMatrix(prefix + "self_attn.q_proj", Size("num_attention_heads") * Size("head_dim"), hidden);
+    AddMatrix(prefix + "self_attn.k_proj", Size("num_key_value_heads") * Size("head_dim"), hidden);
+    AddMatrix(prefix + "self_attn.v_proj", Size("num_key_value_heads") * Size("head_dim"), hidden);
+    AddMatrix(prefix + "self_attn.o_proj", hidden, Size("num_attention_heads") * Size("head_dim"));
+    AddMatrix(prefix + "block_sparse_moe.gate", Size("num_local_experts"), hidden);
+    for (int64_t expert = 0; expert < Size("num_local_experts"); ++expert) {
       const std::string own = prefix + "block_sparse_moe.experts." + std::to_string(expert);
-      matrix(own + ".w1", size("intermediate_size"), hidden);
-      matrix(own + ".w3", size("intermediate_size"), hidden);
-      matrix(own + ".w2", hidden, size("intermediate_size"));
+      AddMatrix(own + ".w1", Size("intermediate_size"), hidden);
+      AddMatrix(own + ".w3", Size("intermediate_size"), hidden);
+      AddMatrix(own + ".w2", hidden, Size("intermediate_size"));
     }
   }
 }
 
-void TinyMixtral::Save(const TempFolder& folder, int shards) const {
+TinySwitch::TinySwitch(const json& overrides) {
+  config =
+      json::parse(R"({"model_type": "switch_transformers", "d_model": 70, "d_ff": 83, "d_kv": 11,
+                           "num_heads": 3, "num_layers": 4, "num_decoder_layers": 2,
+                           "encoder_sparse_step": 2, "decoder_sparse_step": 2, "num_experts": 4,
+                           "expert_capacity": 12, "vocab_size": 301, "eos_token_id": 2})");
+  config.update(overrides);
+  const int64_t hidden = Size("d_model");
+  const auto attention = [&](const std::string& sublayer, const std::string& kind) {
+    const int64_t width = Size("num_heads") * Size("d_kv");
+    Add(sublayer + ".layer_norm", {hidden}, 0.1F);
+    for (const char* part : {".q", ".k", ".v"}) AddMatrix(sublayer + kind + part, width, hidden);
+    AddMatrix(sublayer + kind + ".o", hidden, width);
+  };
+  const auto feed_forward = [&](const std::string& block) {
+    AddMatrix(block + ".wi", Size("d_ff"), hidden);
+    AddMatrix(block + ".wo", hidden, Size("d_ff"));
+  };
+
+  Add("shared", {Size("vocab_size"), hidden}, 1);
+  for (const std::string stack : {"encoder", "decoder"}) {
+    const bool decoder = stack == "decoder";
+    Add(stack + ".final_layer_norm", {hidden}, 0.1F);
+    Add(stack + ".block.0.layer.0.SelfAttention.relative_attention_bias", {32, Size("num_heads")},
+        1);
+    for (int64_t layer = 0; layer < Size(decoder ? "num_decoder_layers" : "num_layers"); ++layer) {
+      const std::string prefix = stack + ".block." + std::to_string(layer) + ".layer.";
+      attention(prefix + "0", ".SelfAttention");
+      if (decoder) attention(prefix + "1", ".EncDecAttention");
+      const std::string last = prefix + (decoder ? "2" : "1");
+      Add(last + ".layer_norm", {hidden}, 0.1F);
+      if (layer % 2 == 0) {
+        feed_forward(last + ".mlp");
+        continue;
+      }
+      AddMatrix(last + ".mlp.router.classifier", Size("num_experts"), hidden);
+      for (int64_t expert = 0; expert < Size("num_experts"); ++expert) {
+        feed_forward(last + ".mlp.experts.expert_" + std::to_string(expert));
+      }
+    }
+  }
+}
+
+void TinyCheckpoint::Save(const TempFolder& folder, int shards) const {
   std::vector<json> headers(shards, json::object());
   std::vector<std::string> data(shards);
   const auto shard_name = [&](int shard) {

@@ -1,9 +1,10 @@
-// Small random Mixtral folders, written without any of the library's code.
+// Small random model folders, written without any of the library's code.
 #pragma once
 
 #include <cstdint>
 #include <filesystem>
 #include <map>
+#include <random>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -43,15 +44,30 @@ constexpr int32_t kSpace = 259;
 constexpr int32_t kVocabulary = 301;
 constexpr int32_t Letter(char letter) { return kSpace + 1 + (letter - 'a'); }
 
-struct TinyMixtral {
-  // `overrides` changes the config, and the tensors follow it. Sizes are multiples of nothing.
-  explicit TinyMixtral(const nlohmann::json& overrides = nlohmann::json::object());
-
+struct TinyCheckpoint {
   void Save(const TempFolder& folder, int shards = 1) const;
 
   nlohmann::json config;
   std::map<std::string, Tensor> tensors;
   bool bf16 = false;
+
+ protected:
+  void Add(const std::string& name, const std::vector<int64_t>& shape, float spread);
+  void AddMatrix(const std::string& name, int64_t rows, int64_t columns);
+  int64_t Size(const char* key) const { return config[key].get<int64_t>(); }
+
+ private:
+  std::mt19937 random_{1};
+};
+
+// `overrides` changes the config, and the tensors follow it. Sizes are multiples of nothing.
+struct TinyMixtral : TinyCheckpoint {
+  explicit TinyMixtral(const nlohmann::json& overrides = nlohmann::json::object());
+};
+
+// Its sparse layers are 1 and 3 in the encoder, and 5 in the decoder.
+struct TinySwitch : TinyCheckpoint {
+  explicit TinySwitch(const nlohmann::json& overrides = nlohmann::json::object());
 };
 
 std::string SafetensorsBytes(const nlohmann::json& header, std::string_view data);

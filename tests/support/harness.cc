@@ -12,12 +12,20 @@ Model Load(const TempFolder& folder, const Setup& setup, const Model::Progress& 
   options.memory_limit = setup.memory_limit;
   options.devices = setup.devices;
   options.expert_map = setup.map;
+  options.expert_capacity = setup.expert_capacity;
+  options.capacity_factor = setup.capacity_factor;
   return Model(folder.path(), options, progress);
 }
 
 const TempFolder& TinyFolder() {
   static const TempFolder folder;
   [[maybe_unused]] static const bool saved = (TinyMixtral().Save(folder), true);
+  return folder;
+}
+
+const TempFolder& TinySwitchFolder() {
+  static const TempFolder folder;
+  [[maybe_unused]] static const bool saved = (TinySwitch().Save(folder), true);
   return folder;
 }
 

@@ -26,12 +26,15 @@ struct Setup {
   int64_t memory_limit = 0;
   const char* devices = nullptr;
   const mx_expert_map* map = nullptr;
+  int64_t expert_capacity = 0;
+  double capacity_factor = 0;
 };
 
 Model Load(const TempFolder& folder, const Setup& setup = {}, const Model::Progress& progress = {});
 
-// The default TinyMixtral, written once.
+// The default TinyMixtral and TinySwitch, written once.
 const TempFolder& TinyFolder();
+const TempFolder& TinySwitchFolder();
 
 std::vector<int32_t> RandomIds(int64_t count, uint32_t seed);
 

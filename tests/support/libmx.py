@@ -111,6 +111,12 @@ class Model:
         lib.mx_model_free(getattr(self, "handle", None))
 
 
+class EmbeddedModel(Model):
+    def __init__(self, descriptor, offset, length):
+        place = descriptor, i64(offset), i64(length)
+        self.handle = new_handle("mx_model_load_descriptor", *place, None)
+
+
 class Session:
     def __init__(self, model, trace=False):
         options = SessionOptions(c.sizeof(SessionOptions), None, None, trace)
@@ -121,6 +127,14 @@ class Session:
 
     def append(self, ids):
         call("mx_session_append_ids", self.handle, *id_array(ids))
+
+    def append_text(self, text):
+        call("mx_session_append_text", self.handle, text.encode(), i64(-1), 0)
+
+    def tokens(self):
+        ids, count = c.POINTER(c.c_int32)(), i64()
+        call("mx_session_get_tokens", self.handle, c.byref(ids), c.byref(count))
+        return ids[: count.value]
 
     def step(self):
         token = Token(c.sizeof(Token))

@@ -12,7 +12,7 @@ namespace {
 const Tokenizer& Tiny() {
   static const auto tokenizer = [] {
     const test::TempFolder folder;
-    return Tokenizer::Open(folder.Write("tokenizer.json", test::TinyTokenizer().dump()));
+    return Tokenizer::Open(File(folder.Write("tokenizer.json", test::TinyTokenizer().dump())));
   }();
   return *tokenizer;
 }

@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "backends/cpu/multiply.h"
+#include "backends/cpu/weights.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/attention.cc"
@@ -46,6 +47,12 @@ void StoreRounded(const float* from, int64_t count, std::byte* to, int64_t strid
     for (int64_t i = 0; i < lanes; ++i) {
       std::memcpy(to + (first + i) * stride * sizeof(Bits), &rounded[i], sizeof(Bits));
     }
+  }
+}
+
+void AddBias(const float* bias, float* scores) {
+  for (int64_t i = 0; i < kPagePositions; i += kLanes) {
+    Store(Load(scores + i) + Load(bias + i), scores + i);
   }
 }
 
@@ -95,7 +102,7 @@ void StoreTile(const AttentionShape& shape, const KvLayout& layout, int64_t laye
     const int64_t slot_bytes = position % kPagePositions * layout.value_bytes;
     float* key = in.keys[row] + tile.kv_head * shape.head_size;
     float* value = in.values[row] + tile.kv_head * shape.head_size;
-    Rotate(key, in.rotations[row], shape.head_size);
+    if (in.rotations.width > 0) Rotate(key, in.rotations[row], shape.head_size);
     if (!Storable(key, shape.head_size, layout) || !Storable(value, shape.head_size, layout)) {
       // A NaN key fails just the queries that can see it. A NaN value would fail others too,
       // since they multiply it by zero.
@@ -117,7 +124,9 @@ void AttendTile(const AttentionShape& shape, const KvLayout& layout, int64_t lay
   const int64_t width = layout.padded_head_size;
   const int64_t first_row = tile.sequence->first_row + tile.first;
   const int64_t first_position = tile.sequence->first_position + tile.first;
-  const int64_t end_position = first_position + tile.count;
+  const int64_t end_position = in.causal ? first_position + tile.count : tile.sequence->key_count;
+  const float* biases = VectorWeights::ValuesOf(in.distance_bias);
+  const int64_t reach = shape.bias_reach;
 
   float* scores = scratch.Reserve<float>(queries * (kPagePositions + width + kLanes + 1));
   float* weighted = scores + queries * kPagePositions;
@@ -127,7 +136,7 @@ void AttendTile(const AttentionShape& shape, const KvLayout& layout, int64_t lay
   for (int64_t q = 0; q < queries; ++q) {
     const int64_t row = first_row + q / group;
     float* query = in.queries[row] + (tile.kv_head * group + q % group) * shape.head_size;
-    Rotate(query, in.rotations[row], shape.head_size);
+    if (in.rotations.width > 0) Rotate(query, in.rotations[row], shape.head_size);
     pointers[q] = query;
     pointers[queries + q] = scores + q * kPagePositions;
     softmaxes[q] = {{}, -kInfinity};
@@ -156,8 +165,15 @@ void AttendTile(const AttentionShape& shape, const KvLayout& layout, int64_t lay
     Multiply(keys);
     for (int64_t i = 0, q = 0; i < tile.count; ++i) {
       const int64_t first = std::max<int64_t>(0, shape.FirstVisible(first_position + i) - start);
-      const int64_t last = std::min(kPagePositions, first_position + i + 1 - start);
+      const int64_t seen = in.causal ? first_position + i + 1 : end_position;
+      const int64_t last = std::min(kPagePositions, seen - start);
       for (; q < (i + 1) * group; ++q) {
+        if (biases != nullptr) {
+          const int64_t head = tile.kv_head * group + q % group;
+          const int64_t distance =
+              std::clamp(start - first_position - i, -reach, reach + 1 - kPagePositions);
+          AddBias(biases + head * (2 * reach + 1) + reach + distance, scores + q * kPagePositions);
+        }
         AbsorbPage(scores + q * kPagePositions, first, last, shape.scale, softmaxes[q],
                    weighted + q * width, width);
       }
@@ -220,8 +236,11 @@ void Attention::Run(const AttentionShape& shape, int64_t layer, const AttentionI
       }
     });
   };
-  if (!tiles_are_independent) run_tiles(/*store=*/true, /*attend=*/false);
-  run_tiles(/*store=*/tiles_are_independent, /*attend=*/true);
+  const bool stores = in.keys.width > 0;
+  const bool attends = in.queries.width > 0;
+  if (tiles_are_independent || !stores || !attends) return run_tiles(stores, attends);
+  run_tiles(/*store=*/true, /*attend=*/false);
+  run_tiles(/*store=*/false, /*attend=*/true);
 }
 
 }  // namespace mx::cpu

@@ -17,7 +17,7 @@
 namespace mx::cpu {
 namespace {
 
-void ChooseExperts(std::span<float> logits, std::span<Choice> choices) {
+void ChooseExperts(std::span<float> logits, bool normalize, std::span<Choice> choices) {
   if (!AllFinite(logits)) {
     for (int32_t i = 0; i < std::ssize(choices); ++i) choices[i] = {.expert = i, .weight = NAN};
     return;
@@ -34,6 +34,7 @@ void ChooseExperts(std::span<float> logits, std::span<Choice> choices) {
     }
     choices[place] = {.expert = expert, .weight = logits[expert]};
   }
+  if (!normalize) return;
   float total = 0;
   for (const Choice& choice : choices) total += choice.weight;
   for (Choice& choice : choices) choice.weight /= total;
@@ -49,18 +50,18 @@ class CpuBackend : public Backend {
   }
 
   std::unique_ptr<Weights> LoadMatrix(const MatrixSource& source, WeightFormat format) override {
-    return Load({source}, format);
+    return Load(std::vector{source}, format);
   }
 
   std::unique_ptr<Weights> LoadFeedForward(const FeedForwardSource& source,
                                            WeightFormat format) override {
-    return Load({source.gate, source.up, source.down}, format);
+    return Load(source, format);
   }
 
-  Rows AllocateRows(int64_t count, int64_t width) override {
+  OwnedRows AllocateRows(int64_t count, int64_t width) override {
     const int64_t stride = RowStride(width);
-    const Buffer& memory = rows_.emplace_back(count * stride * int64_t{sizeof(float)});
-    return {memory.As<float>(), count, width, stride};
+    const auto memory = std::make_shared<Buffer>(count * stride * int64_t{sizeof(float)});
+    return {{memory->As<float>(), count, width, stride}, memory};
   }
 
   KvPage AllocateKvPage(const AttentionShape& shape) override {
@@ -79,7 +80,7 @@ class CpuBackend : public Backend {
   }
 
   void Norm(Rows in, const Weights& weight, float epsilon, Rows out) override {
-    const float* values = static_cast<const VectorWeights&>(weight).data();
+    const float* values = VectorWeights::ValuesOf(&weight);
     ForEachRow(in, [&](int64_t row) { RmsNorm(in[row], values, in.width, epsilon, out[row]); });
   }
 
@@ -131,11 +132,12 @@ class CpuBackend : public Backend {
     attention_.Run(shape, layer, in, out);
   }
 
-  void Route(Rows logits, std::span<Choice> choices) override {
+  void Route(Rows logits, const Weights* bias, bool normalize, std::span<Choice> choices) override {
     const size_t per_row = choices.size() / logits.count;
     crew_.ParallelFor(logits.count, 64, [&](int64_t begin, int64_t end, int) {
       for (int64_t row = begin; row < end; ++row) {
-        ChooseExperts(logits.Row(row), choices.subspan(row * per_row, per_row));
+        if (bias != nullptr) AddScaled(VectorWeights::ValuesOf(bias), 1, logits.width, logits[row]);
+        ChooseExperts(logits.Row(row), normalize, choices.subspan(row * per_row, per_row));
       }
     });
   }
@@ -156,8 +158,9 @@ class CpuBackend : public Backend {
   Rows Read(Rows rows) override { return rows; }
 
  private:
-  std::unique_ptr<Weights> Load(std::vector<MatrixSource> sources, WeightFormat format) {
-    auto weights = std::make_unique<PackedWeights>(std::move(sources), format, budget_);
+  template <class Sources>
+  std::unique_ptr<Weights> Load(const Sources& sources, WeightFormat format) {
+    auto weights = std::make_unique<PackedWeights>(sources, format, budget_);
     weights->Fill(crew_);
     return weights;
   }
@@ -175,7 +178,6 @@ class CpuBackend : public Backend {
   LinearRunner linear_;
   Attention attention_;
   std::map<int64_t, BlockPool> kv_pools_;  // by page size
-  std::vector<Buffer> rows_;
   std::vector<int32_t> all_rows_;
 };
 

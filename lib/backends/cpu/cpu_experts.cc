@@ -39,9 +39,8 @@ class CpuExperts : public ExpertDevice {
     std::vector<PackedWeights*> fresh(experts.size());
     for (size_t i = 0; i < experts.size(); ++i) {
       if (loaded.emplace_back(Resident(experts[i]).lock())) continue;
-      const auto& [gate, up, down] = experts[i].matrices;
-      const auto weights = std::make_shared<PackedWeights>(std::vector{gate, up, down}, format_,
-                                                           budget_, numa_node_);
+      const auto weights =
+          std::make_shared<PackedWeights>(experts[i].matrices, format_, budget_, numa_node_);
       fresh[i] = weights.get();
       loaded[i] = weights;
     }

@@ -35,6 +35,13 @@ int64_t InputRowBytes(Layout layout, int64_t width) {
                              : RowStride(width) * int64_t{sizeof(float)};
 }
 
+// How many rows' worth of terms the sparse kernel gets through in the dense one's time, as measured
+// on t5-small. A few dense rows cost no more than one, since they wait on the same memory.
+double SparseBudget(int64_t rows) {
+  const auto count = static_cast<double>(rows);
+  return std::max(0.35, count * std::min(0.15, count / 256));
+}
+
 }  // namespace
 
 LinearRunner::Inputs LinearRunner::PrepareInputs(Rows in, Layout layout) {
@@ -85,25 +92,58 @@ void LinearRunner::ComputeHidden(const Weights& block, std::span<const void* con
   float* up = gate + count * strip;
   for (; first < last; first += strip) {
     const int64_t width = std::min(strip, last - first);
-    Multiply(weights.gate(), first, first + width, inputs, gate, strip);
+    if (weights.gate().rows > 0)
+      Multiply(weights.gate(), first, first + width, inputs, gate, strip);
     Multiply(weights.up(), first, first + width, inputs, up, strip);
     for (int64_t i = 0; i < count; ++i) {
       float* row = gate + i * strip;
       if (!IsQuantized(weights.down().layout)) {
-        GatedSilu(row, up + i * strip, width, reinterpret_cast<float*>(hidden[i]) + first);
+        Activate(weights.activation(), row, up + i * strip, width,
+                 reinterpret_cast<float*>(hidden[i]) + first);
         continue;
       }
-      GatedSilu(row, up + i * strip, width, row);
+      Activate(weights.activation(), row, up + i * strip, width, row);
       std::fill(row + width, row + RoundUp(width, kBlock), 0);
       QuantizeRow(row, width, reinterpret_cast<ActivationBlock*>(hidden[i]) + first / kBlock);
     }
   }
 }
 
+void LinearRunner::FindNonzeros(int64_t width) {
+  const int64_t count = std::ssize(hidden_rows_);
+  auto* lists = nonzero_columns_.Reserve<int32_t>(count * RowStride(width));
+  nonzeros_.resize(count);
+  crew_.ParallelFor(count, RowGrain(width), [&](int64_t begin, int64_t end, int) {
+    for (int64_t row = begin; row < end; ++row) {
+      int32_t* list = lists + row * RowStride(width);
+      const auto* values = static_cast<const float*>(hidden_rows_[row]);
+      nonzeros_[row] = {list, list + ListNonzeros(values, width, list)};
+    }
+  });
+}
+
+bool LinearRunner::MultiplyIfSparse(const PackedMatrix& down, int64_t first, int64_t last,
+                                    int64_t first_hidden, Rows out) const {
+  const auto lists = std::span(nonzeros_).subspan(first_hidden, out.count);
+  int64_t terms = 0;
+  for (const std::span<const int32_t> list : lists) terms += std::ssize(list);
+  if (static_cast<double>(terms) > SparseBudget(out.count) * static_cast<double>(down.columns)) {
+    return false;
+  }
+  for (; first < last; first += kUnitRows) {
+    for (int64_t i = 0; i < out.count; ++i) {
+      MultiplySparse(down, first, std::min(first + kUnitRows, last),
+                     static_cast<const float*>(hidden_rows_[first_hidden + i]), lists[i],
+                     out[i] + first);
+    }
+  }
+  return true;
+}
+
 void LinearRunner::FeedForward(Rows in, std::span<const ExpertTask> tasks, Rows out) {
   if (tasks.empty()) return;
   const PackedWeights& like = PackedWeights::Of(*tasks[0].expert);
-  const Inputs inputs = PrepareInputs(in, like.gate().layout);
+  const Inputs inputs = PrepareInputs(in, like.up().layout);
   input_rows_.clear();
   task_starts_.clear();
   for (const ExpertTask& task : tasks) {
@@ -121,16 +161,22 @@ void LinearRunner::FeedForward(Rows in, std::span<const ExpertTask> tasks, Rows 
   };
 
   ForEachRowRange(
-      crew_, std::ssize(tasks), [&](int64_t) { return like.gate().rows; },
+      crew_, std::ssize(tasks), [&](int64_t) { return like.up().rows; },
       [&](int64_t task, int64_t first, int64_t last, int hand) {
         ComputeHidden(*tasks[task].expert, part(input_rows_, task), first, last,
                       {hidden[task_starts_[task]], row_bytes}, hand);
       });
+  // Mixing a quantised block's columns leaves none of them zero.
+  const bool may_skip = like.activation() == Activation::kRelu && !IsQuantized(like.down().layout);
+  if (may_skip) FindNonzeros(like.down().columns);
   ForEachRowRange(
       crew_, std::ssize(tasks), [&](int64_t) { return like.down().rows; },
       [&](int64_t task, int64_t first, int64_t last, int) {
-        Multiply(PackedWeights::Of(*tasks[task].expert).down(), first, last,
-                 part(hidden_rows_, task), out[tasks[task].first_output] + first, out.stride);
+        const PackedMatrix& down = PackedWeights::Of(*tasks[task].expert).down();
+        const Rows results =
+            out.Slice(tasks[task].first_output, std::ssize(tasks[task].input_rows));
+        if (may_skip && MultiplyIfSparse(down, first, last, task_starts_[task], results)) return;
+        Multiply(down, first, last, part(hidden_rows_, task), results.data + first, out.stride);
       });
 }
 

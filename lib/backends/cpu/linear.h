@@ -32,6 +32,10 @@ class LinearRunner {
   Inputs PrepareInputs(Rows in, Layout layout);
   void ComputeHidden(const Weights& block, std::span<const void* const> inputs, int64_t first,
                      int64_t last, Inputs hidden, int hand);
+  void FindNonzeros(int64_t width);
+  // Skips the columns that ReLU left at zero, or returns false if too few are for that to pay.
+  bool MultiplyIfSparse(const PackedMatrix& down, int64_t first, int64_t last, int64_t first_hidden,
+                        Rows out) const;
 
   Crew crew_;
   Buffer quantized_;
@@ -40,6 +44,8 @@ class LinearRunner {
   std::vector<const void*> input_rows_;
   std::vector<const void*> hidden_rows_;
   std::vector<int64_t> task_starts_;
+  Buffer nonzero_columns_;
+  std::vector<std::span<const int32_t>> nonzeros_;  // of each hidden row
 };
 
 // How many rows of `width` floats are worth handing to another thread.

@@ -195,7 +195,52 @@ struct MultiplyAs {
   }
 };
 
+template <class Format>
+struct MultiplySparseAs {
+  template <int kPanels>
+  static void RunPanels(const std::byte* weights, int64_t panel_stride, const float* input,
+                        std::span<const int32_t> columns, float* out) {
+    constexpr int64_t kColumnBytes = kLanes * sizeof(typename Format::Bits);
+    constexpr size_t kColumnsAhead = 8;
+    Floats sums[kPanels];
+    MX_UNROLL
+    for (int p = 0; p < kPanels; ++p) sums[p] = Splat(0);
+    for (size_t i = 0; i < columns.size(); ++i) {
+      const std::byte* now = weights + columns[i] * kColumnBytes;
+      const std::byte* soon =
+          weights + columns[std::min(i + kColumnsAhead, columns.size() - 1)] * kColumnBytes;
+      const Floats value = Splat(input[columns[i]]);
+      MX_UNROLL
+      for (int p = 0; p < kPanels; ++p) {
+        __builtin_prefetch(soon + p * panel_stride);
+        sums[p] = hn::MulAdd(Format::Load(now + p * panel_stride), value, sums[p]);
+      }
+    }
+    MX_UNROLL
+    for (int p = 0; p < kPanels; ++p) Store(sums[p], out + p * kLanes);
+  }
+
+  static void Run(const PackedMatrix& matrix, int64_t first, int64_t last, const float* input,
+                  std::span<const int32_t> columns, float* out) {
+    if constexpr (!QuantizedFormat<Format>) {
+      constexpr int kPanels = 4;
+      for (int64_t row = first; row < last;) {
+        const bool several = last - row > (kPanels - 1) * kLanes;
+        (several ? RunPanels<kPanels> : RunPanels<1>)(matrix.data + row * matrix.row_bytes(),
+                                                      kLanes * matrix.row_bytes(), input, columns,
+                                                      out + row - first);
+        row += (several ? kPanels : 1) * kLanes;
+      }
+    }
+  }
+};
+
 }  // namespace
+
+void MultiplySparse(const PackedMatrix& matrix, int64_t first, int64_t last, const float* input,
+                    std::span<const int32_t> columns, float* out) {
+  WithFormat<MultiplySparseAs>(matrix.layout, matrix, first, last, input, columns, out);
+}
 
 void MultiplyProduct(const Product& product) { WithFormat<MultiplyAs>(product.layout, product); }
 int64_t Lanes() { return kLanes; }
@@ -207,6 +252,7 @@ HWY_AFTER_NAMESPACE();
 namespace mx::cpu {
 
 HWY_EXPORT(MultiplyProduct);
+HWY_EXPORT(MultiplySparse);
 HWY_EXPORT(Lanes);
 
 int64_t PanelRows() { return HWY_DYNAMIC_DISPATCH(Lanes)(); }
@@ -228,6 +274,11 @@ void Multiply(const PackedMatrix& matrix, int64_t first, int64_t last,
             .out = out,
             .out_stride = out_stride,
             .contiguous = true});
+}
+
+void MultiplySparse(const PackedMatrix& matrix, int64_t first, int64_t last, const float* input,
+                    std::span<const int32_t> columns, float* out) {
+  HWY_DYNAMIC_DISPATCH(MultiplySparse)(matrix, first, last, input, columns, out);
 }
 
 }  // namespace mx::cpu

@@ -34,4 +34,9 @@ void Multiply(const Product& product);
 void Multiply(const PackedMatrix& matrix, int64_t first, int64_t last,
               std::span<const void* const> inputs, float* out, int64_t out_stride);
 
+// The same bits for one input and a floating-point layout, reading only the listed columns. The
+// input must be zero in all others.
+void MultiplySparse(const PackedMatrix& matrix, int64_t first, int64_t last, const float* input,
+                    std::span<const int32_t> columns, float* out);
+
 }  // namespace mx::cpu

@@ -69,13 +69,52 @@ void AddScaled(const float* in, float scale, int64_t width, float* total) {
   }
 }
 
-void GatedSilu(const float* gate, const float* up, int64_t width, float* out) {
-  for (int64_t i = 0; i < width; i += kLanes) {
-    const Floats x = Load(gate + i);
-    const Floats decay = Exp(hn::Neg(hn::Abs(x)));  // never overflows
-    const Floats sigmoid = hn::IfThenElse(x < Splat(0), decay, Splat(1)) / (Splat(1) + decay);
-    Store(x * sigmoid * Load(up + i), out + i);
+HWY_INLINE Floats Sigmoid(Floats x) {
+  const Floats decay = Exp(hn::Neg(hn::Abs(x)));  // never overflows
+  return hn::IfThenElse(x < Splat(0), decay, Splat(1)) / (Splat(1) + decay);
+}
+
+// The normal distribution's, to 1e-7: formula 7.1.26 of Abramowitz and Stegun.
+HWY_INLINE Floats NormalCdf(Floats x) {
+  const Floats z = hn::Abs(x) * Splat(0.70710678F);
+  const Floats t = Splat(1) / hn::MulAdd(z, Splat(0.3275911F), Splat(1));
+  Floats series = Splat(0);
+  for (const float term :
+       {1.061405429F, -1.453152027F, 1.421413741F, -0.284496736F, 0.254829592F}) {
+    series = (series + Splat(term)) * t;
   }
+  const Floats tail = Splat(0.5F) * series * Exp(hn::Neg(z * z));
+  return hn::IfThenElse(x < Splat(0), tail, Splat(1) - tail);
+}
+
+// What a gate's value is multiplied by.
+HWY_INLINE Floats Opening(Activation activation, Floats x) {
+  if (activation == Activation::kGatedSilu) return Sigmoid(x);
+  if (activation == Activation::kGatedGelu) return NormalCdf(x);
+  // (1 + tanh(v)) / 2 is the sigmoid of 2v.
+  return Sigmoid(x * hn::MulAdd(x * x, Splat(1.59576912F * 0.044715F), Splat(1.59576912F)));
+}
+
+void Activate(Activation activation, const float* gate, const float* up, int64_t width,
+              float* out) {
+  for (int64_t i = 0; i < width; i += kLanes) {
+    const Floats value = Load(up + i);
+    if (activation == Activation::kRelu) {
+      Store(hn::IfThenZeroElse(value < Splat(0), value), out + i);  // Max would lose a NaN
+    } else {
+      Store(Load(gate + i) * Opening(activation, Load(gate + i)) * value, out + i);
+    }
+  }
+}
+
+int64_t ListNonzeros(const float* row, int64_t width, int32_t* columns) {
+  int64_t count = 0;
+  for (int32_t i = 0; i < width; i += kLanes) {
+    const auto nonzero = MagnitudeBits(Load(row + i)) > hn::Zero(kInts);
+    hn::StoreU(hn::Compress(hn::Iota(kInts, i), nonzero), kInts, columns + count);
+    count += static_cast<int64_t>(hn::CountTrue(kInts, nonzero));
+  }
+  return count;
 }
 
 // The vector at `first`, with `filler` past the end of the row.
@@ -125,7 +164,8 @@ namespace mx::cpu {
 HWY_EXPORT(QuantizeRow);
 HWY_EXPORT(RmsNorm);
 HWY_EXPORT(AddScaled);
-HWY_EXPORT(GatedSilu);
+HWY_EXPORT(Activate);
+HWY_EXPORT(ListNonzeros);
 HWY_EXPORT(AllFinite);
 HWY_EXPORT(Highest);
 HWY_EXPORT(Exponentiate);
@@ -142,8 +182,13 @@ void AddScaled(const float* in, float scale, int64_t width, float* total) {
   HWY_DYNAMIC_DISPATCH(AddScaled)(in, scale, width, total);
 }
 
-void GatedSilu(const float* gate, const float* up, int64_t width, float* out) {
-  HWY_DYNAMIC_DISPATCH(GatedSilu)(gate, up, width, out);
+void Activate(Activation activation, const float* gate, const float* up, int64_t width,
+              float* out) {
+  HWY_DYNAMIC_DISPATCH(Activate)(activation, gate, up, width, out);
+}
+
+int64_t ListNonzeros(const float* row, int64_t width, int32_t* columns) {
+  return HWY_DYNAMIC_DISPATCH(ListNonzeros)(row, width, columns);
 }
 
 bool AllFinite(std::span<const float> row) { return HWY_DYNAMIC_DISPATCH(AllFinite)(row); }

@@ -14,8 +14,10 @@ void QuantizeRow(const float* in, int64_t width, ActivationBlock* out);
 void RmsNorm(const float* in, const float* weight, int64_t width, float epsilon, float* out);
 // total += scale * in
 void AddScaled(const float* in, float scale, int64_t width, float* total);
-// out = silu(gate) * up
-void GatedSilu(const float* gate, const float* up, int64_t width, float* out);
+// out = f(gate) * up, or for ReLU, which reads no gate, max(up, 0)
+void Activate(Activation activation, const float* gate, const float* up, int64_t width, float* out);
+// Returns how many of the columns are not zero. Their list needs as much room as the row.
+int64_t ListNonzeros(const float* row, int64_t width, int32_t* columns);
 
 // These need no padding.
 

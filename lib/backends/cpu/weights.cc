@@ -23,7 +23,9 @@ PackedWeights::PackedWeights(std::vector<MatrixSource> sources, WeightFormat for
 }
 
 void PackedWeights::Fill(const Crew& crew) {
-  for (size_t i = 0; i < sources_.size(); ++i) Pack(sources_[i], matrices_[i], crew);
+  for (size_t i = 0; i < sources_.size(); ++i) {
+    if (sources_[i]) Pack(sources_[i], matrices_[i], crew);
+  }
   sources_.clear();
 }
 

@@ -16,6 +16,11 @@ class PackedWeights : public Weights {
   // Takes the memory; Fill reads the weights into it.
   PackedWeights(std::vector<MatrixSource> sources, WeightFormat format, MemoryBudget& budget,
                 int numa_node = -1);
+  PackedWeights(const FeedForwardSource& block, WeightFormat format, MemoryBudget& budget,
+                int numa_node = -1)
+      : PackedWeights(std::vector{block.gate, block.up, block.down}, format, budget, numa_node) {
+    activation_ = block.activation;
+  }
   void Fill(const Crew& crew);
 
   static int64_t BytesFor(const MatrixSource& source, WeightFormat format) {
@@ -29,10 +34,12 @@ class PackedWeights : public Weights {
   const PackedMatrix& gate() const { return matrices_[0]; }
   const PackedMatrix& up() const { return matrices_[1]; }
   const PackedMatrix& down() const { return matrices_[2]; }
+  Activation activation() const { return activation_; }
 
  private:
   std::vector<MatrixSource> sources_;
   std::vector<PackedMatrix> matrices_;
+  Activation activation_ = Activation::kGatedSilu;
   MemoryBudget::Lease lease_;
   Buffer memory_;
 };
@@ -41,7 +48,11 @@ class PackedWeights : public Weights {
 class VectorWeights : public Weights {
  public:
   explicit VectorWeights(const MatrixSource& source);
-  const float* data() const { return values_.data(); }
+
+  // Null for null.
+  static const float* ValuesOf(const Weights* vector) {
+    return vector != nullptr ? static_cast<const VectorWeights*>(vector)->values_.data() : nullptr;
+  }
 
  private:
   std::vector<float> values_;

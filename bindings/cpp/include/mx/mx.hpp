@@ -175,12 +175,12 @@ class Profile : public detail::Handle<mx_profile, mx_profile_free> {
   }
 
   mx_profile_info Info() const { return detail::Get<mx_profile_info>(mx_profile_get_info, get()); }
-  mx_layer_statistics Layer(int64_t layer) const {
-    return detail::Get<mx_layer_statistics>(mx_profile_get_layer, get(), layer);
+  mx_layer_statistics Layer(int64_t index) const {
+    return detail::Get<mx_layer_statistics>(mx_profile_get_layer, get(), index);
   }
-  std::vector<int64_t> Pairs(int64_t layer) const {
+  std::vector<int64_t> Pairs(int64_t index) const {
     std::vector<int64_t> tokens(Info().experts * Info().experts);
-    Check(mx_profile_get_pairs(get(), layer, std::ssize(tokens), tokens.data()));
+    Check(mx_profile_get_pairs(get(), index, std::ssize(tokens), tokens.data()));
     return tokens;
   }
   mx_device_statistics Device(int64_t index) const {
@@ -206,7 +206,11 @@ class Model : public detail::Handle<mx_model, mx_model_free> {
   explicit Model(const std::string& path,
                  const mx_model_options& options = MX_INIT(mx_model_options),
                  const Progress& progress = {})
-      : Handle(Load(path, options, progress)) {}
+      : Handle(Load(options, progress, mx_model_load, path.c_str())) {}
+
+  Model(int descriptor, int64_t offset, int64_t length,
+        const mx_model_options& options = MX_INIT(mx_model_options), const Progress& progress = {})
+      : Handle(Load(options, progress, mx_model_load_descriptor, descriptor, offset, length)) {}
 
   static mx_model_info Inspect(const std::string& path,
                                const mx_model_options& options = MX_INIT(mx_model_options)) {
@@ -229,8 +233,8 @@ class Model : public detail::Handle<mx_model, mx_model_free> {
   void ResetStatistics() const { Check(mx_model_reset_statistics(get())); }
 
  private:
-  static mx_model* Load(const std::string& path, mx_model_options options,
-                        const Progress& progress) {
+  template <class... Arguments>
+  static mx_model* Load(mx_model_options options, const Progress& progress, Arguments... load) {
     struct Call {
       const Progress& progress;
       std::exception_ptr thrown;
@@ -248,7 +252,7 @@ class Model : public detail::Handle<mx_model, mx_model_free> {
       };
     }
     try {
-      return detail::Get<mx_model*>(mx_model_load, path.c_str(), &options);
+      return detail::Get<mx_model*>(load..., &options);
     } catch (const Error&) {
       if (call.thrown) std::rethrow_exception(call.thrown);
       throw;
@@ -283,7 +287,7 @@ class Session : public detail::Handle<mx_session, mx_session_free> {
   explicit Session(const Model& model,
                    const mx_session_options& options = MX_INIT(mx_session_options))
       : Handle(detail::Get<mx_session*>(mx_session_create, model.get(), &options)),
-        choices_per_token_(model.Info().layers * model.Info().experts_per_token) {}
+        choices_per_token_(model.Info().sparse_layers * model.Info().experts_per_token) {}
 
   void SetSampling(const mx_sampling& sampling) {
     Check(mx_session_set_sampling(get(), &sampling));
@@ -297,11 +301,16 @@ class Session : public detail::Handle<mx_session, mx_session_free> {
   void Append(std::span<const int32_t> ids) {
     Check(mx_session_append_ids(get(), ids.data(), std::ssize(ids)));
   }
+  void EndSource(int32_t first_id = -1) { Check(mx_session_end_source(get(), first_id)); }
   void Rewind(int64_t length) { Check(mx_session_rewind(get(), length)); }
   void Cancel() const { mx_session_cancel(get()); }
 
   Token Step() { return Token(detail::Get<mx_token>(mx_session_step, get())); }
   void Evaluate() { Check(mx_session_evaluate(get())); }
+  std::vector<float> Embed(mx_pooling pooling = MX_POOLING_MEAN) {
+    return detail::Take<std::vector<float>>(
+        detail::Get<mx_buffer*>(mx_session_embed, get(), pooling));
+  }
   std::vector<float> Score(std::span<const int32_t> ids) {
     std::vector<float> logprobs(ids.size());
     Check(mx_session_score(get(), ids.data(), std::ssize(ids), logprobs.data()));
