@@ -43,7 +43,7 @@ def test_the_same_greedy_output(tmp_path, name):
     assert [json.loads(line)["ids"] for line in lines] == expected
     text = tokenizer.decode(expected[0], skip_special_tokens=True)
     assert mx("run", name, PROMPTS[0]) == text
-    assert mx("run", name, PROMPTS[1], "--weights", "q8") == json.loads(lines[1])["text"]
+    assert mx("run", name, PROMPTS[0], "--weights", "q8") == text
 
 
 def test_the_model_card_of_switch_base_8():
