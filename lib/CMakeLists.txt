@@ -2,7 +2,7 @@ add_library(mx_headers INTERFACE)
 target_include_directories(mx_headers INTERFACE ${PROJECT_SOURCE_DIR}/include)
 
 mx_add_layer(base
-  SOURCES block_pool.cc failure.cc file.cc folder.cc json.cc memory.cc system.cc thread.cc
+  SOURCES block_pool.cc failure.cc file.cc folder.cc json.cc library.cc memory.cc system.cc thread.cc
           thread_team.cc zip_folder.cc
   LINKS Threads::Threads ${CMAKE_DL_LIBS} nlohmann_json::nlohmann_json deps::highway deps::minizip)
 
@@ -29,7 +29,8 @@ mx_add_layer(checkpoint
   USES base)
 
 mx_add_layer(backends
-  SOURCES conformance.cc plugin_device.cc plugin_registry.cc
+  SOURCES conformance.cc own_plugins.cc plugin_device.cc plugin_registry.cc random_matrix.cc
+          self_check.cc
           cpu/attention.cc cpu/cpu_backend.cc cpu/cpu_experts.cc cpu/instruction_set.cc
           cpu/linear.cc cpu/multiply.cc cpu/pack.cc cpu/row_math.cc cpu/thread_groups.cc
           cpu/weights.cc
@@ -42,8 +43,9 @@ set_source_files_properties(${kernels} ${generated}/experts.pb.cc
   PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 mx_add_layer(moe
-  SOURCES capacity.cc dispatcher.cc expert_directory.cc layer_load.cc layer_search.cc moe_block.cc
-          placement.cc planner.cc profile.cc statistics.cc stopover.cc
+  SOURCES capacity.cc dispatcher.cc expert_directory.cc expert_runner.cc layer_load.cc
+          layer_search.cc moe_block.cc placement.cc planner.cc profile.cc rank_exchange.cc
+          rank_group.cc statistics.cc stopover.cc
   USES backends proto)
 
 mx_add_layer(model
@@ -52,8 +54,8 @@ mx_add_layer(model
   USES moe text)
 
 mx_add_layer(runtime
-  SOURCES blueprint.cc completion_queue.cc device_list.cc hardware.cc model.cc sampler.cc
-          scheduler.cc sequence.cc session.cc
+  SOURCES blueprint.cc completion_queue.cc device_list.cc hardware.cc model.cc rank_options.cc
+          ranks.cc rendezvous.cc sampler.cc scheduler.cc sequence.cc session.cc
   USES model)
 
 mx_add_layer(api OBJECTS
@@ -63,3 +65,4 @@ set_source_files_properties(api/edge.cc PROPERTIES
   COMPILE_DEFINITIONS MX_VERSION_STRING="${PROJECT_VERSION}")
 
 include(api/Library.cmake)
+include(backends/OwnPlugins.cmake)

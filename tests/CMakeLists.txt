@@ -23,6 +23,13 @@ add_executable(api_tests
 target_link_libraries(api_tests PRIVATE test_support mx::cpp example_backend)
 target_compile_definitions(api_tests PRIVATE MX_STORED_FILES="${CMAKE_CURRENT_SOURCE_DIR}/stored")
 
+if(MX_WITH_GLOO)
+  target_sources(api_tests PRIVATE support/ranks.cc moe/ranks_test.cc)
+endif()
+if(MX_WITH_CUDA AND MX_WITH_GLOO)
+  add_subdirectory(cuda)
+endif()
+
 # On the layers themselves.
 add_executable(unit_tests
   backends/kernels_test.cc base/system_test.cc base/thread_team_test.cc

@@ -211,10 +211,11 @@ class BatchRunner {
 void RunBatch(const ModelArguments& model_arguments, const RunArguments& arguments) {
   std::vector<Request> requests = ReadRequests(arguments.batch);
   const int64_t count = std::ssize(requests);
-  const Model model = model_arguments.Load();
-  const std::vector<std::string> failures =
-      BatchRunner(model, arguments, std::move(requests)).Run();
-  if (!arguments.profile.empty()) model.GetProfile().Write(arguments.profile);
+  std::vector<std::string> failures;
+  model_arguments.Use([&](const Model& model) {
+    failures = BatchRunner(model, arguments, std::move(requests)).Run();
+    if (!arguments.profile.empty()) model.GetProfile().Write(arguments.profile);
+  });
   if (failures.empty()) return;
   throw std::runtime_error(std::to_string(failures.size()) + " of " + std::to_string(count) +
                            " prompts failed; " + failures[0]);

@@ -13,11 +13,15 @@
 namespace mx::cli {
 namespace {
 
+double SecondsSince(std::chrono::steady_clock::time_point start) {
+  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+}
+
 template <class Work>
 double SecondsOf(Work work) {
   const auto start = std::chrono::steady_clock::now();
   work();
-  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+  return SecondsSince(start);
 }
 
 double Median(std::vector<double> values) {
@@ -74,20 +78,16 @@ class Workload {
   std::vector<int32_t> ids_;
 };
 
-}  // namespace
-
-void Bench(const ModelArguments& model_arguments, const BenchArguments& arguments, bool json) {
+void Measure(const Model& model, double load_seconds, const BenchArguments& arguments, bool json) {
   constexpr int64_t kWarmUpTokens = 32;
-  std::optional<Model> model;
-  const double load_seconds = SecondsOf([&] { model = model_arguments.Load(); });
-  const mx_model_info info = model.value().Info();
+  const mx_model_info info = model.Info();
   if (arguments.prompt + arguments.generate + (info.encoder_layers > 0 ? 1 : 0) >=
       info.context_length) {
     throw std::runtime_error("--prompt and --generate must total less than the context of " +
                              std::to_string(info.context_length) + " tokens");
   }
 
-  Workload workload(model.value(), arguments.batch);
+  Workload workload(model, arguments.batch);
   workload.Feed(std::min(arguments.prompt, kWarmUpTokens));
   std::vector<double> prefill;
   std::vector<double> decode;
@@ -118,6 +118,14 @@ void Bench(const ModelArguments& model_arguments, const BenchArguments& argument
             << "load         " << Fixed(load_seconds, 2) << " s\n"
             << "peak memory  " << HumanBytes(PeakResidentBytes()) << '\n'
             << "threads      " << info.threads << ", " << info.instruction_set << '\n';
+}
+
+}  // namespace
+
+void Bench(const ModelArguments& model_arguments, const BenchArguments& arguments, bool json) {
+  const auto start = std::chrono::steady_clock::now();
+  model_arguments.Use(
+      [&](const Model& model) { Measure(model, SecondsSince(start), arguments, json); });
 }
 
 }  // namespace mx::cli

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
@@ -10,15 +11,25 @@
 
 namespace mx::cli {
 
+struct RankArguments {
+  // 0 leaves it to the launcher.
+  std::optional<int32_t> count;
+  std::string rendezvous;
+  std::string network_interface;
+  double timeout_seconds = 0;
+};
+
 struct ModelArguments {
   std::string path;
   mx_model_options options = MX_INIT(mx_model_options);
   std::string devices;
   std::string expert_map;
   std::vector<std::string> plugins;
+  RankArguments ranks;
 
-  // Shows a progress bar on a terminal.
-  Model Load() const;
+  // Loads the model, with a progress bar on a terminal, and gives it to `command`. Ranks other
+  // than the first serve their experts instead.
+  void Use(const std::function<void(const Model&)>& command) const;
   mx_model_info Inspect() const;
 
  private:

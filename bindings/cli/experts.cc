@@ -12,9 +12,8 @@
 namespace mx::cli {
 namespace {
 
-Profile RecordProfile(const ModelArguments& model_arguments, const ExpertsArguments& arguments) {
-  const std::optional<std::string> text = arguments.prompt.ReadText();
-  const Model model = model_arguments.Load();
+Profile RecordProfile(const Model& model, const std::optional<std::string>& text,
+                      const ExpertsArguments& arguments) {
   Session session(model);
   arguments.prompt.Feed(text, model, session);
   ProgressBar bar("generating");
@@ -48,11 +47,7 @@ nlohmann::ordered_json ToJson(const Profile& profile) {
   return result;
 }
 
-}  // namespace
-
-void Experts(const ModelArguments& model, const ExpertsArguments& arguments, bool json) {
-  const Profile profile =
-      arguments.prompt.given() ? RecordProfile(model, arguments) : Profile::Read(model.path);
+void ShowProfile(const Profile& profile, const ExpertsArguments& arguments, bool json) {
   const mx_profile_info info = profile.Info();
   if (info.layers == 0) throw std::runtime_error("the model is dense: it has no experts to show");
 
@@ -79,6 +74,17 @@ void Experts(const ModelArguments& model, const ExpertsArguments& arguments, boo
   std::ofstream svg(arguments.svg);
   WriteHeatMapSvg(profile, svg);
   if (!svg.flush()) throw std::runtime_error("cannot write " + arguments.svg);
+}
+
+}  // namespace
+
+void Experts(const ModelArguments& model_arguments, const ExpertsArguments& arguments, bool json) {
+  if (!arguments.prompt.given())
+    return ShowProfile(Profile::Read(model_arguments.path), arguments, json);
+  const std::optional<std::string> text = arguments.prompt.ReadText();
+  model_arguments.Use([&](const Model& model) {
+    ShowProfile(RecordProfile(model, text, arguments), arguments, json);
+  });
 }
 
 void PlanMap(const PlanArguments& arguments, bool json) {

@@ -6,6 +6,7 @@
 #include <stdexcept>
 
 #include "commands.h"
+#include "ranks.h"
 #include "terminal.h"
 
 namespace mx::cli {
@@ -24,14 +25,26 @@ mx_model_info ModelArguments::Inspect() const {
   return Model::Inspect(path, Resolve(map));
 }
 
-Model ModelArguments::Load() const {
+void ModelArguments::Use(const std::function<void(const Model&)>& command) const {
   ExpertMap map;
-  const mx_model_options full = Resolve(map);
-  ProgressBar bar("loading");
-  return Model(path, full, [&](int64_t done, int64_t total) {
-    bar.Show(done, total);
-    return true;
-  });
+  mx_model_options full = Resolve(map);
+  // Local ranks share the cores.
+  if (ranks.count > 1 && full.threads == 0) {
+    full.threads =
+        std::max<int32_t>(1, static_cast<int32_t>(Model::Inspect(path).threads) / *ranks.count);
+  }
+  RankPlace place(ranks);
+  place.Apply(full);
+  const Model model = [&] {
+    ProgressBar bar("loading");
+    return Model(path, full, [&](int64_t done, int64_t total) {
+      if (full.ranks == nullptr || full.ranks->rank == 0) bar.Show(done, total);
+      return true;
+    });
+  }();
+  if (model.Info().rank == 0) command(model);
+  model.WaitForRanks();
+  place.Reap();
 }
 
 std::string ReadTextFile(const std::string& path) {

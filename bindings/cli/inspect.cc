@@ -83,7 +83,7 @@ void Devices(const std::vector<std::string>& plugins, bool json) {
 }
 
 void CheckPlugin(const std::string& plugin, int number, mx_weights weights) {
-  const std::string kind = plugin == "cpu" ? plugin : LoadBackend(plugin);
+  const std::string kind = plugin == "cpu" || plugin == "cuda" ? plugin : LoadBackend(plugin);
   const std::string device = kind + ":" + std::to_string(number);
   const BackendReport report = CheckBackend(device, weights);
   std::cout << report.text << std::flush;

@@ -112,11 +112,13 @@ class CommandLine {
     AddWeights(command);
     AddChoice(command, "--kv", options.kv, {"f16", "f32"}, "The KV cache's type (default f16)");
     AddNumber(command, "--threads", options.threads, 0, 1024, "Default: one for each core");
-    command.add_option("--devices", model_.devices, "Where experts may live: cpu:0,cpu:1,npu:0=2G");
+    command.add_option("--devices", model_.devices,
+                       "Where experts may live: cuda:0,cpu:0=2G, or auto");
     command.add_option("--expert-map", model_.expert_map, "A file that says where they do");
     command.add_option_function<std::string>("--memory", set_memory, "A limit, such as 8G");
     AddCount(command, "--context", options.context_length, 1, "Default: the checkpoint's");
-    AddCount(command, "--batch-tokens", options.max_batch_tokens, 1, "In one pass (default 512)");
+    AddCount(command, "--batch-tokens", options.max_batch_tokens, 1,
+             "In one pass (default 512; 4096 on a GPU)");
     const auto set_capacity = [&options](const std::string& text) {
       options.expert_capacity = text == "none" ? -1 : ParseNumber<int32_t>(text, 1, INT32_MAX);
     };
@@ -127,6 +129,24 @@ class CommandLine {
               "Instead, this multiple of an even share")
         ->excludes(capacity);
     AddPlugins(command);
+    AddRanks(command);
+  }
+
+  void AddRanks(CLI::App& command) {
+    RankArguments& ranks = model_.ranks;
+    const auto set_count = [&ranks](const std::string& text) {
+      ranks.count = text == "env" ? 0 : ParseNumber(text, 1, 64);
+    };
+    CLI::Option* count = command.add_option_function<std::string>(
+        "--ranks", set_count, "Share the experts among N local processes, or a launcher's: env");
+    command.add_option("--rendezvous", ranks.rendezvous, "A folder that all ranks can write to")
+        ->needs(count);
+    command
+        .add_option("--interface", ranks.network_interface, "Where ranks listen (default loopback)")
+        ->needs(count);
+    AddNumber(command, "--rank-timeout", ranks.timeout_seconds, 1e-3, 1e6,
+              "In seconds (default 60)")
+        ->needs(count);
   }
 
   static void AddPrompt(CLI::App& command, PromptArguments& prompt) {
@@ -207,6 +227,8 @@ class CommandLine {
     AddCount(command, "--generate", bench_.generate, 0, "Tokens to decode then (default 128)");
     AddCount(command, "--batch", bench_.batch, 1, "Sessions at once");
     AddCount(command, "--repeat", bench_.repeat, 1, "Runs to take the median of");
+    command.add_flag("--random-weights", model_.options.random_weights,
+                     "Make up the weights, so that config.json is enough");
     AddJson(command);
   }
 
@@ -264,7 +286,7 @@ class CommandLine {
     CLI::App& command = Add("check-backend", "Run the conformance suite on a plugin", [this] {
       CheckPlugin(model_.path, device_number_, static_cast<mx_weights>(model_.options.weights));
     });
-    command.add_option("PLUGIN", model_.path, "A shared library, or cpu")->required();
+    command.add_option("PLUGIN", model_.path, "A shared library, cpu or cuda")->required();
     AddCount(command, "--device", device_number_, 0, "Which of its devices");
     AddWeights(command);
   }

@@ -33,68 +33,71 @@ void RunArguments::SetSampling(Session& session) const {
 
 void Run(const ModelArguments& model_arguments, const RunArguments& arguments) {
   const std::optional<std::string> text = arguments.prompt.ReadText();
-  const Model model = model_arguments.Load();
-  model.GetTokenizer();  // without one there would be nothing to print
-  Session session(model);
-  arguments.SetSampling(session);
-  arguments.prompt.Feed(text, model, session);
+  model_arguments.Use([&](const Model& model) {
+    model.GetTokenizer();  // without one there would be nothing to print
+    Session session(model);
+    arguments.SetSampling(session);
+    arguments.prompt.Feed(text, model, session);
 
-  Token token;
-  while (arguments.max_tokens != 0 && token.finish == MX_FINISH_NONE && std::cout) {
-    token = session.Step();
-    std::cout << token.text << std::flush;
-  }
-  if (OutputIsTerminal()) std::cout << '\n';
-  if (token.finish == MX_FINISH_CONTEXT_FULL) {
-    std::cerr << "mx: stopped, as the context of " << session.Tokens().size()
-              << " tokens is full\n";
-  }
-  if (!arguments.profile.empty()) model.GetProfile().Write(arguments.profile);
+    Token token;
+    while (arguments.max_tokens != 0 && token.finish == MX_FINISH_NONE && std::cout) {
+      token = session.Step();
+      std::cout << token.text << std::flush;
+    }
+    if (OutputIsTerminal()) std::cout << '\n';
+    if (token.finish == MX_FINISH_CONTEXT_FULL) {
+      std::cerr << "mx: stopped, as the context of " << session.Tokens().size()
+                << " tokens is full\n";
+    }
+    if (!arguments.profile.empty()) model.GetProfile().Write(arguments.profile);
+  });
 }
 
 void Embed(const ModelArguments& model_arguments, const PromptArguments& prompt, bool per_token,
            bool json) {
   const std::optional<std::string> text = prompt.ReadText();
-  const Model model = model_arguments.Load();
-  Session session(model);
-  prompt.Append(text, session);
-  const std::vector<float> values = session.Embed(per_token ? MX_POOLING_NONE : MX_POOLING_MEAN);
-  const int64_t width = model.Info().hidden_size;
-  std::vector<std::vector<float>> rows;
-  for (auto row = values.begin(); row != values.end(); row += width)
-    rows.emplace_back(row, row + width);
-  if (json) {
-    std::cout << nlohmann::json{{"embedding",
-                                 per_token ? nlohmann::json(rows) : nlohmann::json(values)}}
-              << '\n';
-    return;
-  }
-  std::cout << std::setprecision(std::numeric_limits<float>::max_digits10);
-  for (int64_t i = 0; i < std::ssize(values); ++i) {
-    std::cout << values[i] << ((i + 1) % width == 0 ? '\n' : ' ');
-  }
+  model_arguments.Use([&](const Model& model) {
+    Session session(model);
+    prompt.Append(text, session);
+    const std::vector<float> values = session.Embed(per_token ? MX_POOLING_NONE : MX_POOLING_MEAN);
+    const int64_t width = model.Info().hidden_size;
+    std::vector<std::vector<float>> rows;
+    for (auto row = values.begin(); row != values.end(); row += width)
+      rows.emplace_back(row, row + width);
+    if (json) {
+      std::cout << nlohmann::json{{"embedding",
+                                   per_token ? nlohmann::json(rows) : nlohmann::json(values)}}
+                << '\n';
+      return;
+    }
+    std::cout << std::setprecision(std::numeric_limits<float>::max_digits10);
+    for (int64_t i = 0; i < std::ssize(values); ++i) {
+      std::cout << values[i] << ((i + 1) % width == 0 ? '\n' : ' ');
+    }
+  });
 }
 
 void Score(const ModelArguments& model_arguments, const std::vector<int32_t>& source_ids,
            const std::vector<int32_t>& ids, bool json) {
-  const Model model = model_arguments.Load();
-  Session session(model);
-  if (!source_ids.empty()) {
-    session.Append(source_ids);
-    session.EndSource(ids[0]);
-  } else if (model.Info().encoder_layers > 0) {
-    throw std::runtime_error("the model has an encoder, so it needs --source-ids");
-  } else {
-    session.Append(std::span(ids).first(1));
-  }
-  const std::vector<float> logprobs = session.Score(std::span(ids).subspan(1));
-  if (json) {
-    std::cout << nlohmann::json{{"logprobs", logprobs}} << '\n';
-    return;
-  }
-  std::cout << std::setprecision(std::numeric_limits<float>::max_digits10);
-  for (size_t i = 0; i < logprobs.size(); ++i)
-    std::cout << ids[i + 1] << '\t' << logprobs[i] << '\n';
+  model_arguments.Use([&](const Model& model) {
+    Session session(model);
+    if (!source_ids.empty()) {
+      session.Append(source_ids);
+      session.EndSource(ids[0]);
+    } else if (model.Info().encoder_layers > 0) {
+      throw std::runtime_error("the model has an encoder, so it needs --source-ids");
+    } else {
+      session.Append(std::span(ids).first(1));
+    }
+    const std::vector<float> logprobs = session.Score(std::span(ids).subspan(1));
+    if (json) {
+      std::cout << nlohmann::json{{"logprobs", logprobs}} << '\n';
+      return;
+    }
+    std::cout << std::setprecision(std::numeric_limits<float>::max_digits10);
+    for (size_t i = 0; i < logprobs.size(); ++i)
+      std::cout << ids[i + 1] << '\t' << logprobs[i] << '\n';
+  });
 }
 
 void Tokenize(const std::string& path, bool parse_control, bool json) {

@@ -2,7 +2,7 @@
  *
  * Errors. A call that can fail returns NULL on success, or an mx_error that the caller frees. A
  * call that fails leaves its outputs untouched and every handle usable. The library never aborts,
- * exits, prints, installs a signal handler or opens a socket.
+ * exits, prints, or installs a signal handler, and opens sockets only for several ranks or GPUs.
  *
  * Ownership. Each handle has a _free function, which accepts NULL. Handles may be freed in any
  * order: a session keeps its model alive. Arguments are copied before a call returns. A pointer
@@ -71,7 +71,7 @@ typedef enum mx_code {
   MX_ERROR_TIMED_OUT = 9,
   MX_ERROR_BUSY = 10,    /* the session is in use, or the queue is full */
   MX_ERROR_NUMERIC = 11, /* the model produced NaN or infinity for this session */
-  MX_ERROR_DEVICE = 12,  /* a plugin's device failed */
+  MX_ERROR_DEVICE = 12,  /* a GPU, a plugin's device or another rank failed */
   MX_ERROR_INTERNAL = 13
 } mx_code;
 
@@ -105,6 +105,24 @@ typedef enum mx_kv { MX_KV_F16 = 0, MX_KV_F32 = 1 } mx_kv;
 /* Called on the loading thread, with bytes of the checkpoint. Return nonzero to cancel. */
 typedef int32_t (*mx_progress_fn)(void* user_data, int64_t done_bytes, int64_t total_bytes);
 
+/* Every rank loads the same model from its own disk, keeps its share of the experts, and serves
+ * its own sessions. A map names devices as "rank:1/cpu:0". Loading and mx_set_expert_map are joint:
+ * every rank makes the call, with the same map. Ranks trust their network. */
+typedef struct mx_rank_options {
+  int64_t struct_size;
+  int32_t rank;
+  /* 0: this and `rank` come from the variables that torchrun, mpirun or Slurm set. */
+  int32_t count;
+  /* A folder that every rank can write to, where they meet. Default: MX_RENDEZVOUS, or else one
+   * under ~/.cache/mx that is named for the launcher's job. */
+  const char* rendezvous;
+  /* The network interface to listen on, such as "eth0". Default: loopback. */
+  const char* network_interface;
+  /* How long to wait for a rank to join or to answer. One that does not is lost for good: steps
+   * that need any other rank then fail with MX_ERROR_DEVICE. Default: 60,000. */
+  int64_t timeout_milliseconds;
+} mx_rank_options;
+
 typedef struct mx_model_options {
   int64_t struct_size;
   int32_t weights; /* mx_weights */
@@ -113,7 +131,7 @@ typedef struct mx_model_options {
    * physical core that the process may use, within its container's quota. Idle threads sleep. */
   int32_t threads;
   /* The most tokens in one forward pass. Results do not depend on it. An encoder's source that is
-   * longer runs by itself, in memory taken for that pass. Default: 512. */
+   * longer runs by itself, in memory taken for that pass. Default: 512, or 4,096 on a GPU. */
   int32_t max_batch_tokens;
   /* The most tokens in a session. Default and maximum: the checkpoint's, or 16,384 for T5 and
    * Switch. KV memory is taken as a session grows, whatever this says. */
@@ -123,8 +141,10 @@ typedef struct mx_model_options {
   int64_t memory_limit;
   /* Where experts may live, such as "cpu:0,cpu:1,npu:0=2G". Each cpu:N is a group of threads, and
    * the groups work at the same time; with several groups and several NUMA nodes, cpu:N is pinned
-   * to node N modulo their count. Other kinds come from plugins. "=SIZE" caps the memory that a
-   * device's experts take. At most 64. Default: "cpu:0". */
+   * to node N modulo their count. cuda:N is an NVIDIA GPU; the first one named also runs the rest
+   * of the model, and GPUs are filled with experts first. Among ranks, "cuda" alone is the GPU of
+   * the local rank. "auto" is every GPU, or among ranks that one, and cpu:0. Other kinds come from
+   * plugins. "=SIZE" caps the memory that a device's experts take. At most 64. Default: "cpu:0". */
   const char* devices;
   /* Where experts start out; see mx_set_expert_map. */
   const mx_expert_map* expert_map;
@@ -137,6 +157,10 @@ typedef struct mx_model_options {
    * each source's tokens. A model with no encoder counts all the tokens of a pass and serves first
    * choices first, so its results then depend on batch mates and chunking. Default: off. */
   double capacity_factor;
+  /* Makes this process one of several ranks that share the experts. Default: it works alone. */
+  const mx_rank_options* ranks;
+  /* Nonzero: make up the weights from config.json alone, for timing. */
+  int64_t random_weights;
 } mx_model_options;
 
 typedef struct mx_model_info {
@@ -165,6 +189,8 @@ typedef struct mx_model_info {
   int64_t encoder_layers;  /* 0 for a model with no encoder */
   int64_t sparse_layers;   /* those that have experts */
   int64_t expert_capacity; /* -1 if there is no fixed one */
+  int64_t rank;
+  int64_t rank_count;
 } mx_model_info;
 
 /* Loads a Hugging Face folder with safetensors or PyTorch weights. `path` is the folder, a ZIP of
@@ -184,6 +210,10 @@ MX_API mx_error* mx_model_inspect(const char* path, const mx_model_options* opti
                                   mx_model_info* info);
 
 MX_API mx_error* mx_model_get_info(const mx_model* model, mx_model_info* info);
+
+/* Serves this rank's experts until every rank has made this call. A rank that frees its model
+ * sooner fails the others' steps. Returns at once in a process that works alone. */
+MX_API mx_error* mx_model_wait_for_ranks(mx_model* model);
 
 /* The memory goes back when the model's last session and queue have been freed too. */
 MX_API void mx_model_free(mx_model* model);
@@ -343,7 +373,8 @@ MX_API mx_error* mx_session_score(mx_session* session, const int32_t* ids, int64
                                   float* logprobs);
 
 /* The model's logits from the last step (the ones its token was chosen from), evaluation or score.
- * They last until the next of those, a rewind to before them, or the session's end. */
+ * They last until the next of those, which overwrites them in place, a rewind to before them, or
+ * the session's end. */
 MX_API mx_error* mx_session_get_logits(mx_session* session, const float** logits, int64_t* count);
 
 /* The `count` likeliest tokens under those logits, best first. `count` is at most the vocabulary
@@ -410,7 +441,7 @@ typedef struct mx_device_info {
 } mx_device_info;
 
 /* A model's devices or, for a NULL model, those that could be named: one cpu:N for each NUMA node,
- * and those of every registered plugin. */
+ * the GPUs, and those of every registered plugin. */
 MX_API mx_error* mx_device_count(const mx_model* model, int64_t* count);
 MX_API mx_error* mx_device_get_info(const mx_model* model, int64_t index, mx_device_info* info);
 
@@ -428,7 +459,7 @@ MX_API mx_error* mx_backend_check(const char* device, int32_t weights, mx_buffer
 /* ---- Expert maps -----------------------------------------------------------------------------
  *
  * A map is a list of placements. A later one overrides an earlier one, and an expert that none
- * names has its default place: dealt out among the devices by speed, while they have room. Layers
+ * names has its default place: dealt out by speed, GPUs first, while the devices have room. Layers
  * are numbered from 0, an encoder's before its decoder's, dense ones included.
  *
  *   {"placements": [{"experts": [0, 1], "devices": ["cpu:0"]},

@@ -5,6 +5,20 @@
 #include "backends/cpu/instruction_set.h"
 
 namespace mx::api {
+namespace {
+
+RankOptions ToRankOptions(const mx_rank_options* options) {
+  const mx_rank_options given = ReadStruct(options, "mx_rank_options");
+  RankOptions result;
+  result.rank = given.rank;
+  result.count = given.count;
+  if (given.rendezvous != nullptr) result.rendezvous = given.rendezvous;
+  if (given.network_interface != nullptr) result.network_interface = given.network_interface;
+  result.timeout = FromMilliseconds(std::max<int64_t>(given.timeout_milliseconds, -1));
+  return result;
+}
+
+}  // namespace
 
 ModelOptions ToModelOptions(const mx_model_options* options) {
   const mx_model_options given = ReadStruct(options, "mx_model_options");
@@ -17,6 +31,8 @@ ModelOptions ToModelOptions(const mx_model_options* options) {
   result.memory_limit = given.memory_limit;
   result.expert_capacity = given.expert_capacity;
   result.capacity_factor = given.capacity_factor;
+  result.random_weights = given.random_weights != 0;
+  if (given.ranks != nullptr) result.ranks = ResolveRankOptions(ToRankOptions(given.ranks));
   if (given.devices != nullptr) result.devices = given.devices;
   if (given.expert_map != nullptr) result.expert_map = given.expert_map->map;
   if (given.progress != nullptr) {
@@ -70,6 +86,7 @@ TextOptions ToTextOptions(uint32_t flags) {
 mx_model_info ToInfo(const Blueprint& blueprint, int threads) {
   const ModelSpec& spec = blueprint.spec;
   const ModelSizes& sizes = blueprint.sizes;
+  const std::optional<RankOptions>& ranks = blueprint.options.ranks;
   return {.struct_size = sizeof(mx_model_info),
           .family = spec.family->model_type,
           .instruction_set = cpu::InstructionSet(),
@@ -93,7 +110,9 @@ mx_model_info ToInfo(const Blueprint& blueprint, int threads) {
           .threads = threads,
           .encoder_layers = spec.encoder_layers,
           .sparse_layers = spec.moe.layers.size(),
-          .expert_capacity = spec.capacity.tokens.value_or(-1)};
+          .expert_capacity = spec.capacity.tokens.value_or(-1),
+          .rank = ranks ? ranks->rank : 0,
+          .rank_count = ranks ? ranks->count : 1};
 }
 
 mx_token ToToken(const Token& token) {

@@ -98,7 +98,7 @@ class Output {
 };
 
 // Longer than any wait, and short enough not to overflow the clock.
-inline Clock::duration Milliseconds(int64_t count) {
+inline Clock::duration FromMilliseconds(int64_t count) {
   return std::chrono::milliseconds(std::min(count, int64_t{1} << 40));
 }
 

@@ -55,6 +55,13 @@ mx_error* mx_model_get_info(const mx_model* model, mx_model_info* info) {
   });
 }
 
+mx_error* mx_model_wait_for_ranks(mx_model* model) {
+  return Guard([&] {
+    const std::shared_ptr<Model> held = Require(model, "model").model;
+    held->WaitForRanks();
+  });
+}
+
 void mx_model_free(mx_model* model) { delete model; }
 
 mx_error* mx_tokenizer_load(const char* path, mx_tokenizer** tokenizer) {

@@ -19,7 +19,8 @@ std::vector<PlanTarget> ToTargets(const mx_plan_options* options, const Profile&
   std::vector<PlanTarget> targets;
   for (const DeviceRequest& device :
        ParseDeviceList(given.devices != nullptr ? given.devices : "")) {
-    targets.push_back({device.name(), device.kind, device.memory_bytes});
+    targets.push_back(
+        {device.name(), device.kind.substr(device.kind.find('/') + 1), device.memory_bytes});
   }
   if (targets.empty()) targets = ProfiledTargets(profile);
   if (given.speeds == nullptr && given.transfer_costs == nullptr) return targets;

@@ -41,7 +41,7 @@ mx_error* mx_session_set_sampling(mx_session* session, const mx_sampling* sampli
 mx_error* mx_session_set_timeout(mx_session* session, int64_t milliseconds) {
   return WithSession(session, [&](Session& s) {
     if (milliseconds < 0) Fail(Code::kInvalidArgument, "the timeout is negative");
-    s.SetTimeout(milliseconds > 0 ? std::optional(Milliseconds(milliseconds)) : std::nullopt);
+    s.SetTimeout(milliseconds > 0 ? std::optional(FromMilliseconds(milliseconds)) : std::nullopt);
   });
 }
 
@@ -163,7 +163,8 @@ mx_error* mx_queue_wait(mx_queue* queue, int64_t milliseconds, mx_completion* co
     const Output out_token(token, "token");
     const std::optional<Completion> done =
         Require(queue, "queue")
-            .queue.Wait(Clock::now() + Milliseconds(milliseconds < 0 ? INT64_MAX : milliseconds));
+            .queue.Wait(Clock::now() +
+                        FromMilliseconds(milliseconds < 0 ? INT64_MAX : milliseconds));
     if (!done) return out_completion.Write({});
     if (!done->failure) out_token.Write(ToToken(done->token));
     out_completion.Write({.struct_size = sizeof(mx_completion),

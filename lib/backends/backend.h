@@ -60,6 +60,8 @@ struct AttentionInputs {
 struct Projection {
   const Weights* matrix;
   Rows out;
+  // Its inputs must not be rounded for speed, as a router's must not.
+  bool exact = false;
 };
 
 // One of the experts that the router picked for a row.
@@ -76,13 +78,41 @@ struct Choice {
   bool dropped() const { return slot == kDropped; }
 };
 
-// Runs the trunk of a model, in layer-sized operations. One thread uses it at a time, and may see
-// results only through Read and Route. Rows live in the backend's memory.
+// Turns logits, plus any bias, into probabilities, and picks the same number of experts for each
+// row, best first. Ties go to the lower index. The logits may be overwritten.
+struct Routing {
+  Rows logits;
+  const Weights* bias = nullptr;
+  // Whether a row's weights are scaled to sum to 1.
+  bool normalize = true;
+  // The results, in host memory. The probabilities are [row][expert], with no padding.
+  std::span<Choice> choices;
+  std::span<float> probabilities;
+};
+
+// With more, grouping rows by expert is worth a trip to the host.
+constexpr int64_t kMaxResidentRows = 16;
+
+// A sparse layer whose experts are all weights of the backend itself.
+struct ResidentLayer {
+  Routing routing;
+  std::span<const Weights* const> experts;
+  Rows in;
+  Rows expert_outputs;
+  float scale = 1;
+  Rows total;
+};
+
+// Runs the trunk of a model, in layer-sized operations. One thread uses it at a time. Rows live in
+// the backend's memory, with the stride of RowStride. Operations may only be queued: host arguments
+// are copied at once, but weights, rows and pages must last until Finish or Abandon.
 //
-// A row's result must not depend on which other rows are in the call.
+// A row's result must not depend on the values in other rows.
 class Backend : Pinned {
  public:
   virtual ~Backend() = default;
+
+  virtual bool on_host() const = 0;
 
   virtual std::unique_ptr<Weights> LoadVector(const MatrixSource& source) = 0;
   virtual std::unique_ptr<Weights> LoadMatrix(const MatrixSource& source, WeightFormat format) = 0;
@@ -106,6 +136,8 @@ class Backend : Pinned {
   virtual void Scale(float scale, Rows rows) = 0;
   // out[i] = in[rows[i]]
   virtual void Gather(Rows in, std::span<const int32_t> rows, Rows out) = 0;
+  // out[rows[i]] = in[i]
+  virtual void Scatter(Rows in, std::span<const int32_t> rows, Rows out) = 0;
 
   // The cosines, then the sines, of each row's position times each frequency.
   virtual void Rotations(std::span<const SequenceRows> sequences,
@@ -114,16 +146,32 @@ class Backend : Pinned {
   virtual void Attend(const AttentionShape& shape, int64_t layer, const AttentionInputs& in,
                       Rows out) = 0;
 
-  // Turns logits, plus any bias, into probabilities in place, and picks the same number of experts
-  // for each row, best first. Ties go to the lower index. With `normalize`, their weights sum to 1.
-  virtual void Route(Rows logits, const Weights* bias, bool normalize,
-                     std::span<Choice> choices) = 0;
+  // Its results are there when it returns.
+  virtual void Route(const Routing& routing) = 0;
   // total += scale * (the sum of weight * expert_outputs[slot], in the order of the choices)
   virtual void Combine(Rows expert_outputs, std::span<const Choice> choices, float scale,
                        Rows total) = 0;
+  // Routes, runs the experts and combines with no trip to the host, where the results arrive only
+  // with Finish or Read. Returns false, having done nothing, if that is not this backend's way.
+  virtual bool TryMixResident(const ResidentLayer& /*layer*/) { return false; }
 
-  // The rows in host memory, valid until the next call.
+  // Finishes, and gives the rows in host memory. They are valid until the next Read.
   virtual Rows Read(Rows rows) = 0;
+  virtual void Write(Rows host_rows, Rows out) = 0;
+  // Waits for all that is queued, and throws if any of it failed.
+  virtual void Finish() {}
+  // Drops what has not started, and waits for the rest.
+  virtual void Abandon() noexcept {}
+};
+
+// However its scope ends, leaves nothing queued that could outlive what it refers to.
+class QueueScope : Pinned {
+ public:
+  explicit QueueScope(Backend& backend) : backend_(backend) {}
+  ~QueueScope() { backend_.Abandon(); }
+
+ private:
+  Backend& backend_;
 };
 
 }  // namespace mx

@@ -8,7 +8,7 @@
 #include <random>
 #include <vector>
 
-#include "backends/cpu/layout.h"
+#include "backends/layout.h"
 #include "base/error.h"
 
 namespace mx {
@@ -26,28 +26,14 @@ double Tolerance(WeightFormat format) {
 
 struct Unsupported {};
 
-class RandomMatrix : public ByteSource {
- public:
-  RandomMatrix(int64_t rows, int64_t columns, std::mt19937& random)
-      : columns_(columns), values_(rows * columns) {
-    std::normal_distribution<float> normal(0, 1 / std::sqrt(static_cast<float>(columns)));
-    for (float& value : values_) value = normal(random);
-  }
-
-  void ReadAt(int64_t offset, std::span<std::byte> out) const override {
-    std::ranges::copy(std::as_bytes(std::span(values_)).subspan(offset, out.size()), out.begin());
-  }
-
-  std::vector<double> Times(const std::vector<double>& x) const {
-    std::vector<double> y(values_.size() / columns_);
-    for (size_t i = 0; i < values_.size(); ++i) y[i / columns_] += values_[i] * x[i % columns_];
-    return y;
-  }
-
- private:
-  int64_t columns_;
-  std::vector<float> values_;
-};
+std::vector<double> Times(const MatrixSource& matrix, const std::vector<double>& x) {
+  std::vector<float> values(matrix.size());
+  matrix.ReadAsFloats(values.data());
+  std::vector<double> y(matrix.rows);
+  for (int64_t i = 0; i < matrix.size(); ++i)
+    y[i / matrix.columns] += values[i] * x[i % matrix.columns];
+  return y;
+}
 
 double GateFactor(Activation activation, double v) {
   switch (activation) {
@@ -67,15 +53,12 @@ struct TestExpert {
   std::shared_ptr<const Weights> loaded;
 
   std::vector<double> Expected(std::span<const float> input) const {
-    const auto times = [](const MatrixSource& matrix, const std::vector<double>& x) {
-      return static_cast<const RandomMatrix&>(*matrix.file).Times(x);
-    };
     const std::vector<double> x(input.begin(), input.end());
     const FeedForwardSource& block = source.matrices;
-    std::vector<double> inner = times(block.up, x);
-    const std::vector<double> gate = block.gate ? times(block.gate, x) : inner;
+    std::vector<double> inner = Times(block.up, x);
+    const std::vector<double> gate = block.gate ? Times(block.gate, x) : inner;
     for (size_t i = 0; i < inner.size(); ++i) inner[i] *= GateFactor(block.activation, gate[i]);
-    return times(block.down, inner);
+    return Times(block.down, inner);
   }
 };
 
@@ -87,14 +70,15 @@ struct TestTask {
 // Experts of one shape on the device, and inputs for them.
 class Bench {
  public:
-  Bench(ExpertDevice& device, WeightFormat format, int64_t hidden, int64_t inner,
+  Bench(ExpertDevice& device, Backend& backend, WeightFormat format, int64_t hidden, int64_t inner,
         Activation activation)
       : device_(device),
+        backend_(backend),
         tolerance_(Tolerance(format)),
         inner_(inner),
         activation_(activation),
-        input_values_(kInputRows * cpu::RowStride(hidden)),
-        inputs_{input_values_.data(), kInputRows, hidden, cpu::RowStride(hidden)} {
+        input_values_(kInputRows * RowStride(hidden)),
+        inputs_{input_values_.data(), kInputRows, hidden, RowStride(hidden)} {
     std::normal_distribution<float> normal;
     for (int64_t row = 0; row < kInputRows; ++row) {
       for (float& value : inputs_.Row(row)) value = normal(random_);
@@ -105,8 +89,10 @@ class Bench {
 
   TestExpert Load(bool live = false) {
     const auto matrix = [&](int64_t rows, int64_t columns) {
-      return MatrixSource{std::make_shared<RandomMatrix>(rows, columns, random_), 0, DType::kF32,
-                          rows, columns};
+      std::normal_distribution<float> normal(0, 1 / std::sqrt(static_cast<float>(columns)));
+      std::vector<float> values(rows * columns);
+      for (float& value : values) value = normal(random_);
+      return MatrixOf(values, columns);
     };
     const int64_t hidden = inputs_.width;
     const MatrixSource gate =
@@ -127,11 +113,10 @@ class Bench {
     }
     const std::vector<float> inputs_before = input_values_;
     // Not the inputs' stride, so that mixing up the two shows.
-    const int64_t stride = inputs_.stride + cpu::kBlock;
+    const int64_t stride = inputs_.stride + kBlock;
     std::vector<float> output_values(next * stride, kUntouched);
     const Rows outputs = {output_values.data(), next, inputs_.width, stride};
-    device_.Submit(inputs_, tasks, outputs);
-    device_.Wait();
+    Execute(tasks, outputs);
 
     if (std::memcmp(inputs_before.data(), inputs_.data, inputs_before.size() * sizeof(float)) !=
         0) {
@@ -148,6 +133,26 @@ class Bench {
   }
 
  private:
+  // A GPU's rows are copied to its backend and back.
+  void Execute(std::span<const ExpertTask> tasks, Rows outputs) const {
+    if (!device_.info().is_gpu) {
+      device_.Submit(inputs_, tasks, outputs);
+      device_.Wait();
+      return;
+    }
+    const OwnedRows in = backend_.AllocateRows(inputs_.count, inputs_.width);
+    const OwnedRows out = backend_.AllocateRows(outputs.count, outputs.width);
+    const std::array<std::pair<Rows, Rows>, 2> mirrors = {{{inputs_, in}, {outputs, out}}};
+    const QueueScope queued(backend_);
+    for (const auto& [host, device] : mirrors) backend_.Write(host, device);
+    device_.Submit(in, tasks, out);
+    device_.Wait();
+    for (const auto& [host, device] : mirrors) {
+      const Rows read = backend_.Read(device);
+      for (int64_t row = 0; row < host.count; ++row) std::ranges::copy(read.Row(row), host[row]);
+    }
+  }
+
   static void CheckUntouched(std::span<const float> row) {
     if (std::ranges::count(row, kUntouched) == std::ssize(row)) return;
     Fail(Code::kDevice, "an output row that no task names was written to");
@@ -167,6 +172,7 @@ class Bench {
   }
 
   ExpertDevice& device_;
+  Backend& backend_;
   double tolerance_;
   int64_t inner_;
   Activation activation_;
@@ -242,7 +248,7 @@ constexpr Check kChecks[] = {
 
 }  // namespace
 
-ConformanceReport CheckConformance(ExpertDevice& device, WeightFormat format) {
+ConformanceReport CheckConformance(ExpertDevice& device, Backend& backend, WeightFormat format) {
   ConformanceReport report;
   const auto fail = [&](const Check& check, std::string_view reason) {
     report.text += Concat("FAILED   ", check.name, ": ", reason, "\n");
@@ -250,7 +256,7 @@ ConformanceReport CheckConformance(ExpertDevice& device, WeightFormat format) {
   };
   for (const Check& check : kChecks) {
     try {
-      Bench bench(device, format, check.hidden, check.inner, check.activation);
+      Bench bench(device, backend, format, check.hidden, check.inner, check.activation);
       check.run(bench);
       report.text += Concat("ok       ", check.name, "\n");
     } catch (const Unsupported&) {

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <string>
 
+#include "backends/backend.h"
 #include "backends/expert_device.h"
 
 namespace mx {
@@ -14,6 +15,6 @@ struct ConformanceReport {
 };
 
 // Compares a device, opened for `format`, with plain scalar arithmetic on random experts.
-ConformanceReport CheckConformance(ExpertDevice& device, WeightFormat format);
+ConformanceReport CheckConformance(ExpertDevice& device, Backend& backend, WeightFormat format);
 
 }  // namespace mx

@@ -22,6 +22,12 @@ struct DeviceInfo {
   double speed = 1;
   // Whether Wait does the work, so that it must come before waiting for any other device.
   bool works_in_wait = false;
+  // A GPU takes rows in the backend's memory, and is filled first. Others take host memory.
+  bool is_gpu = false;
+  // The GPU that the backend runs on. Its experts are weights of that backend too.
+  bool has_trunk = false;
+  // Negative for a device of this process.
+  int remote_rank = -1;
 };
 
 struct ExpertSource {

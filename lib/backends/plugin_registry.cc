@@ -34,10 +34,11 @@ void CheckTable(const mx_backend& plugin, std::string_view origin) {
          ", too small for its version");
   }
   const std::string_view kind = plugin.kind != nullptr ? plugin.kind : "";
-  if (kind.empty() || kind.size() > kMaxKindLength || kind == "cpu" ||
+  if (kind.empty() || kind.size() > kMaxKindLength || kind == "cpu" || kind == "cuda" ||
+      kind == "auto" ||
       kind.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789_") != std::string_view::npos) {
     Fail(Code::kInvalidArgument, origin, " has the kind '", kind, "'; it must be up to ",
-         kMaxKindLength, " lower-case letters, digits and underscores, and not 'cpu'");
+         kMaxKindLength, " lower-case letters, digits and underscores, and not cpu, cuda or auto");
   }
   const auto require = [&](auto* function, std::string_view name) {
     if (function == nullptr) Fail(Code::kInvalidArgument, origin, " lacks the function ", name);
@@ -84,7 +85,7 @@ const mx_backend& FindPlugin(std::string_view kind) {
     return *found->second;
   }
   Fail(Code::kNotFound, "no plugin has been registered for '", kind,
-       "' devices; the kinds are: cpu", registry.plugins.empty() ? "" : ", ",
+       "' devices; the kinds are: cpu, cuda", registry.plugins.empty() ? "" : ", ",
        JoinNames(registry.plugins, [](const auto& entry) { return entry.first; }));
 }
 

@@ -21,7 +21,7 @@ struct Rows {
   int64_t width = 0;
   int64_t stride = 0;
 
-  float* operator[](int64_t row) const { return data + row * stride; }
+  constexpr float* operator[](int64_t row) const { return data + row * stride; }
   std::span<float> Row(int64_t row) const { return {(*this)[row], static_cast<size_t>(width)}; }
   Rows Slice(int64_t first, int64_t rows) const { return {(*this)[first], rows, width, stride}; }
   Rows First(int64_t rows) const { return Slice(0, rows); }

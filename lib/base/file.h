@@ -21,6 +21,8 @@ class ByteSource : Pinned {
  public:
   virtual ~ByteSource() = default;
   virtual void ReadAt(int64_t offset, std::span<std::byte> out) const = 0;
+  // Bytes that tell this source from another, and are cheap to get.
+  virtual void Sample(int64_t offset, std::span<std::byte> out) const { ReadAt(offset, out); }
 };
 
 class MemorySource final : public ByteSource {

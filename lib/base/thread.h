@@ -2,6 +2,7 @@
 
 #include <cfenv>
 #include <chrono>
+#include <cstdint>
 #include <functional>
 #include <span>
 #include <thread>
@@ -14,6 +15,10 @@ using Clock = std::chrono::steady_clock;
 
 inline double SecondsSince(Clock::time_point start) {
   return std::chrono::duration<double>(Clock::now() - start).count();
+}
+
+inline int64_t Milliseconds(Clock::duration time) {
+  return std::chrono::ceil<std::chrono::milliseconds>(time).count();
 }
 
 // Starts a thread that takes none of the host's signals and has the default floating-point mode.

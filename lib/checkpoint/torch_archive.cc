@@ -37,6 +37,11 @@ class StridedTensor : public ByteSource {
     if (unread_ <= 0) ordered_ = std::vector<std::byte>();
   }
 
+  void Sample(int64_t /*offset*/, std::span<std::byte> out) const override {
+    storage_->ReadAt(view_.offset * value_bytes_,
+                     out.first(std::min(std::ssize(out), reach_ * value_bytes_)));
+  }
+
  private:
   std::vector<std::byte> ReadInOrder() const {
     std::vector<std::byte> stored(reach_ * value_bytes_);

@@ -39,15 +39,19 @@ ForwardPass::Workspace::Workspace(const ModelSpec& spec, int64_t max_rows, Backe
 }
 
 ForwardPass::ForwardPass(const ModelSpec& spec, Trunk trunk, int64_t max_rows, Backend& backend,
-                         const ExpertDirectory& directory, MemoryBudget& budget)
+                         const ExpertDirectory& directory, RankExchange* ranks,
+                         MemoryBudget& budget)
     : spec_(spec),
       trunk_(std::move(trunk)),
       backend_(backend),
       directory_(directory),
+      ranks_(ranks),
       budget_(budget),
-      moe_(spec.moe, backend, directory),
+      moe_(spec.moe, backend, directory, ranks),
       workspace_(spec, max_rows, backend),
-      logits_(backend.AllocateRows(kOutputRows, spec.vocabulary)) {}
+      logits_(backend.AllocateRows(kOutputRows, spec.vocabulary)) {
+  backend.Finish();
+}
 
 int64_t ForwardPass::WorkspaceBytes(const ModelSpec& spec, int64_t max_rows) {
   const AttentionShape& attention = spec.attention;
@@ -59,10 +63,12 @@ int64_t ForwardPass::WorkspaceBytes(const ModelSpec& spec, int64_t max_rows) {
 }
 
 bool ForwardPass::Run(const Batch& batch, KeepGoing keep_going, TakeOutput take_output) {
+  const RankExchange::Turn turn(ranks_);
   const int64_t rows = std::ssize(batch.tokens);
   if (rows <= workspace_.residual.count) return RunIn(workspace_, batch, keep_going, take_output);
   const MemoryBudget::Lease lease =
-      budget_.Take(WorkspaceBytes(spec_, rows), Concat("encoding a source of ", rows, " tokens"));
+      budget_.Take(backend_.on_host() ? WorkspaceBytes(spec_, rows) : 0,
+                   Concat("encoding a source of ", rows, " tokens"));
   return RunIn(Workspace(spec_, rows, backend_), batch, keep_going, take_output);
 }
 
@@ -74,6 +80,7 @@ bool ForwardPass::RunIn(const Workspace& space, const Batch& batch, KeepGoing ke
   const std::span<const int32_t> wanted = batch.wanted_rows;
   const std::span<const int32_t> all = std::span(space.every_row).first(pass.x.count);
   const std::shared_ptr<const ExpertTable> experts = directory_.Current();
+  const QueueScope queued(backend_);
   moe_.BeginPass(
       {.table = experts.get(),
        .workspace = &space.moe,
@@ -104,6 +111,8 @@ bool ForwardPass::RunIn(const Workspace& space, const Batch& batch, KeepGoing ke
     const Rows output = backend_.Read(Output(pass, rows));
     for (int64_t i = 0; i < output.count; ++i) take_output(rows[i], output.Row(i));
   }
+  backend_.Finish();
+  moe_.EndPass();
   return true;
 }
 

@@ -38,7 +38,7 @@ class ForwardPass {
 
   // A batch of more than `max_rows` takes its own workspace from the budget.
   ForwardPass(const ModelSpec& spec, Trunk trunk, int64_t max_rows, Backend& backend,
-              const ExpertDirectory& directory, MemoryBudget& budget);
+              const ExpertDirectory& directory, RankExchange* ranks, MemoryBudget& budget);
 
   // Returns false if `keep_going`, which is asked between blocks, says to stop.
   bool Run(const Batch& batch, KeepGoing keep_going, TakeOutput take_output);
@@ -86,6 +86,7 @@ class ForwardPass {
   Trunk trunk_;
   Backend& backend_;
   const ExpertDirectory& directory_;
+  RankExchange* ranks_;
   MemoryBudget& budget_;
   MoeBlock moe_;
   Workspace workspace_;

@@ -4,6 +4,7 @@
 #include <string>
 #include <utility>
 
+#include "backends/random_matrix.h"
 #include "base/error.h"
 #include "text/utf8.h"
 
@@ -30,7 +31,7 @@ class Binder {
   MatrixSource Take(const std::string& name, const Shape& shape) {
     MatrixSource source = {nullptr, 0, assumed_.value_or(DType::kF32), 1, shape.back()};
     for (size_t i = 0; i + 1 < shape.size(); ++i) source.rows *= shape[i];
-    if (assumed_) return source;
+    if (assumed_) return RandomMatrix(source, ++made_up_);
 
     const auto entry = index_.extract(name);
     if (!entry) Fail(Code::kBadFile, folder_, " lacks the tensor ", name);
@@ -68,6 +69,7 @@ class Binder {
   TensorIndex index_;
   std::string folder_;
   std::optional<DType> assumed_;
+  uint64_t made_up_ = 0;
 };
 
 // The first spelling that is in use, or else the first of all, so that an error can name it.
@@ -199,7 +201,7 @@ void BindEmbeddings(const ModelSpec& spec, Binder& binder, ModelSources& sources
   for (const std::string& name : names) binder.Ignore(name);
   if (!spec.ties_head || saved(head)) sources.head = binder.Take(head, table);
   for (MatrixSource* alias : {&sources.encoder.embedding, &sources.head}) {
-    if (alias->file && *alias == sources.decoder.embedding) *alias = {};
+    if (*alias == sources.decoder.embedding) *alias = {};
   }
 }
 

@@ -57,7 +57,7 @@ struct ModelSources {
 // tensors settle one thing that a Switch config cannot say, so `spec` may lose its experts.
 ModelSources BindSources(ModelSpec& spec, const Checkpoint& checkpoint);
 
-// The same shapes with no files behind them, in the type that the config names.
+// The same shapes with random values, in the type that the config names.
 ModelSources AssumeSources(const ModelSpec& spec, const Json& config);
 
 }  // namespace mx

@@ -2,31 +2,27 @@
 
 #include <algorithm>
 #include <array>
-#include <exception>
 #include <numeric>
 
 namespace mx {
 
-Dispatcher::Dispatcher(const MoeShape& shape,
-                       std::span<const std::unique_ptr<ExpertDevice>> devices)
+Dispatcher::Dispatcher(const MoeShape& shape, Backend& backend,
+                       std::span<const std::unique_ptr<ExpertDevice>> devices, RankExchange* ranks)
     : shape_(shape),
       devices_(devices),
-      wait_order_(devices.size()),
+      ranks_(ranks),
+      runner_(backend, devices),
       group_ends_(shape.experts),
-      tasks_(devices.size()),
-      loads_(devices.size()) {
-  std::iota(wait_order_.begin(), wait_order_.end(), 0);
-  std::ranges::stable_partition(wait_order_,
-                                [&](int64_t d) { return devices[d]->info().works_in_wait; });
-  for (std::vector<ExpertTask>& tasks : tasks_) tasks.reserve(shape.experts);
-}
+      loads_(devices.size()) {}
 
 void Dispatcher::Run(const ExpertTable& table, int64_t layer, Rows in,
                      std::span<const int32_t> rows, std::span<Choice> choices, Rows out,
                      std::span<DeviceWork> work) {
   GroupByExpert(rows, choices);
   Assign(table, layer);
-  Execute(in, out, work);
+  const auto run_own = [&] { runner_.Run(in, out, work); };
+  if (remote_.empty()) return run_own();
+  ranks_->Round({layer, in, remote_, out, work}, run_own);
 }
 
 void Dispatcher::GroupByExpert(std::span<const int32_t> rows, std::span<Choice> choices) {
@@ -50,7 +46,8 @@ void Dispatcher::GroupByExpert(std::span<const int32_t> rows, std::span<Choice> 
 }
 
 void Dispatcher::Assign(const ExpertTable& table, int64_t layer) {
-  for (std::vector<ExpertTask>& tasks : tasks_) tasks.clear();
+  runner_.Clear();
+  remote_.clear();
   std::ranges::fill(loads_, 0);
   // Replicated experts come last, to fill in around the load that cannot move.
   for (const bool replicated : {false, true}) {
@@ -58,15 +55,15 @@ void Dispatcher::Assign(const ExpertTable& table, int64_t layer) {
       const int64_t count = group_ends_[expert] - first;
       if (count == 0) continue;
       const std::span<const Replica> replicas = table.at(layer, expert);
-      if (!replicated && replicas.size() == 1) AddTask(replicas[0], first, count);
-      if (replicated && replicas.size() > 1) ShareAmongReplicas(replicas, first, count);
+      if (!replicated && replicas.size() == 1) AddTask(expert, replicas[0], first, count);
+      if (replicated && replicas.size() > 1) ShareAmongReplicas(expert, replicas, first, count);
     }
   }
 }
 
 // Each row goes to the replica whose device would finish it first.
-void Dispatcher::ShareAmongReplicas(std::span<const Replica> replicas, int64_t first,
-                                    int64_t count) {
+void Dispatcher::ShareAmongReplicas(int64_t expert, std::span<const Replica> replicas,
+                                    int64_t first, int64_t count) {
   std::array<int64_t, kMaxDevices> shares{};
   const auto finish = [&](const Replica& replica) {
     const int64_t rows = loads_[replica.device] + shares[replica.device] + 1;
@@ -76,40 +73,19 @@ void Dispatcher::ShareAmongReplicas(std::span<const Replica> replicas, int64_t f
     ++shares[std::ranges::min_element(replicas, {}, finish)->device];
   }
   for (const Replica& replica : replicas) {
-    if (shares[replica.device] > 0) AddTask(replica, first, shares[replica.device]);
+    if (shares[replica.device] > 0) AddTask(expert, replica, first, shares[replica.device]);
     first += shares[replica.device];
   }
 }
 
-void Dispatcher::AddTask(const Replica& replica, int64_t first, int64_t count) {
-  tasks_[replica.device].push_back(
-      {replica.weights.get(), std::span(grouped_rows_).subspan(first, count), first});
+void Dispatcher::AddTask(int64_t expert, const Replica& replica, int64_t first, int64_t count) {
+  const auto rows = std::span(grouped_rows_).subspan(first, count);
+  if (devices_[replica.device]->info().remote_rank >= 0) {
+    remote_.push_back({replica.device, expert, rows, first});
+  } else {
+    runner_.Add(replica.device, {replica.weights.get(), rows, first});
+  }
   loads_[replica.device] += count;
-}
-
-// Whatever fails, every device that has started is waited for: it is still using the buffers.
-void Dispatcher::Execute(Rows in, Rows out, std::span<DeviceWork> work) {
-  std::exception_ptr failure;
-  DeviceSet started = 0;
-  try {
-    for (int64_t device = 0; device < std::ssize(devices_); ++device) {
-      if (tasks_[device].empty()) continue;
-      devices_[device]->Submit(in, tasks_[device], out);
-      started |= Only(device);
-    }
-  } catch (...) {
-    failure = std::current_exception();
-  }
-  for (const int64_t device : wait_order_) {
-    if ((started & Only(device)) == 0) continue;
-    try {
-      work[device].seconds += devices_[device]->Wait();
-      work[device].rows += loads_[device];
-    } catch (...) {
-      if (!failure) failure = std::current_exception();
-    }
-  }
-  if (failure) std::rethrow_exception(failure);
 }
 
 }  // namespace mx

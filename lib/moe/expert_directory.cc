@@ -4,27 +4,66 @@
 #include <functional>
 #include <utility>
 
+#include "base/digest.h"
 #include "moe/stopover.h"
 
 namespace mx {
+namespace {
+
+// Runs `attempt` on every rank, and fails on all unless all succeed with the same value.
+void Jointly(RankGroup* ranks, RankGroup::Wait wait, const char* action,
+             FunctionRef<int64_t()> attempt) {
+  if (ranks == nullptr) return void(attempt());
+  std::optional<Failure> failure;
+  int64_t value = 0;
+  try {
+    value = attempt();
+  } catch (...) {
+    failure = Failure::FromCurrentException();
+    value = -static_cast<int64_t>(failure->code());
+  }
+  const std::vector<int64_t> votes = ranks->Vote(RankGroup::Topic::kMap, value, wait);
+  if (!failure && std::ranges::count(votes, value) == std::ssize(votes)) return;
+  ranks->Linger(RankGroup::Topic::kMap);
+  if (failure) failure->Throw();
+  if (const auto failed = std::ranges::min_element(votes); *failed < 0) {
+    Fail(Code::kDevice, "rank ", failed - votes.begin(), " could not ", action);
+  }
+  Fail(Code::kInvalidArgument, "rank ",
+       std::ranges::find_if(votes, [&](int64_t vote) { return vote != value; }) - votes.begin(),
+       " was given another expert map than rank ", ranks->rank());
+}
+
+}  // namespace
 
 ExpertDirectory::ExpertDirectory(std::vector<std::unique_ptr<ExpertDevice>> devices,
-                                 std::vector<ExpertSource> sources, SparseLayers layers)
+                                 std::vector<ExpertSource> sources, SparseLayers layers,
+                                 RankGroup* ranks)
     : devices_(std::move(devices)),
       sources_(std::move(sources)),
       layers_(std::move(layers)),
-      experts_(sources_.empty() ? 0 : std::ssize(sources_) / layers_.size()) {
+      experts_(sources_.empty() ? 0 : std::ssize(sources_) / layers_.size()),
+      ranks_(ranks) {
   for (const auto& device : devices_) {
-    sites_.push_back({device->info().name, device->info().memory_bytes, device->info().speed});
+    sites_.push_back({device->info().name, device->info().memory_bytes, device->info().speed,
+                      device->info().is_gpu});
   }
 }
 
-DeviceSet ExpertDirectory::DevicesOfKind(std::string_view kind) const {
+DeviceSet ExpertDirectory::DevicesWhere(FunctionRef<bool(const DeviceInfo&)> test) const {
   DeviceSet found = 0;
   for (int64_t device = 0; device < std::ssize(devices_); ++device) {
-    if (devices_[device]->info().kind == kind) found |= Only(device);
+    if (test(devices_[device]->info())) found |= Only(device);
   }
   return found;
+}
+
+DeviceSet ExpertDirectory::DevicesOfKind(std::string_view kind) const {
+  return DevicesWhere([&](const DeviceInfo& info) { return info.kind == kind; });
+}
+
+DeviceSet ExpertDirectory::OwnDevices() const {
+  return DevicesWhere([](const DeviceInfo& info) { return info.remote_rank < 0; });
 }
 
 int64_t ExpertDirectory::Footprint(int64_t layer, int64_t expert, int64_t device) const {
@@ -40,26 +79,76 @@ Placement ExpertDirectory::Resolve(const proto::ExpertMap& map) const {
 
 void ExpertDirectory::SetMap(const proto::ExpertMap& map, LoadProgress progress) {
   const std::lock_guard lock(set_mutex_);
-  const Placement target = Resolve(map);
+  const Placement target = Agree(map);
   const Placement old = table_ ? table_->placement : target;
   // CPU groups draw on the host's memory together, which the budget guards.
   const std::optional<Placement> stopover =
       FindStopover(old, target, ~DevicesOfKind("cpu"), sites_,
                    std::bind_front(&ExpertDirectory::Footprint, this));
-  if (!stopover) return Publish(BuildTable(target, progress));
+  if (!stopover) return MoveTo(target, progress);
 
-  Publish(BuildTable(*stopover, progress));
+  MoveTo(*stopover, progress);
   try {
-    Publish(BuildTable(target, progress));
+    MoveTo(target, progress);
   } catch (...) {
     GoBackTo(old, Failure::FromCurrentException());
     throw;
   }
 }
 
+Placement ExpertDirectory::Agree(const proto::ExpertMap& map) const {
+  std::optional<Placement> placement;
+  const auto wait = table_ ? RankGroup::Wait::kDeadline : RankGroup::Wait::kWhileAlive;
+  Jointly(ranks_, wait, "use its expert map", [&] {
+    const std::span<const std::byte> holders = std::as_bytes(placement.emplace(Resolve(map)).all());
+    Digest digest;
+    digest.Add({reinterpret_cast<const char*>(holders.data()), holders.size()});
+    return digest.value();
+  });
+  return std::move(*placement);
+}
+
+// No rank switches before all have their new experts, and none frees its old ones before all have
+// switched.
+void ExpertDirectory::MoveTo(const Placement& placement, LoadProgress progress) {
+  std::shared_ptr<const ExpertTable> next;
+  try {
+    Jointly(ranks_, RankGroup::Wait::kWhileAlive, "load its experts", [&] {
+      next = std::make_shared<const ExpertTable>(BuildTable(placement, progress));
+      if (ranks_ != nullptr) AllowForRanks(next);
+      return 0;
+    });
+    Publish(std::move(next));
+    Jointly(ranks_, RankGroup::Wait::kWhileAlive, "switch maps", [] { return 0; });
+  } catch (...) {
+    AllowForRanks(nullptr);
+    throw;
+  }
+  AllowForRanks(nullptr);
+}
+
+void ExpertDirectory::AllowForRanks(std::shared_ptr<const ExpertTable> table) {
+  const std::lock_guard lock(current_mutex_);
+  other_.swap(table);  // the old one is freed after the lock
+}
+
+std::shared_ptr<const Weights> ExpertDirectory::FindLoaded(int64_t layer, int64_t expert,
+                                                           int64_t device) const {
+  CheckIndex(layer, layers_.size(), "layer");
+  CheckIndex(expert, experts_, "expert");
+  const std::lock_guard lock(current_mutex_);
+  for (const ExpertTable* table : {current_.get(), other_.get()}) {
+    for (const Replica& replica :
+         table != nullptr ? table->at(layer, expert) : std::span<const Replica>()) {
+      if (replica.device == device && replica.weights) return replica.weights;
+    }
+  }
+  Fail(Code::kInternal, "expert ", expert, " of layer ", layers_.numbers[layer], " is not here");
+}
+
 void ExpertDirectory::GoBackTo(const Placement& old, const Failure& cause) {
   try {
-    Publish(BuildTable(old, [](int64_t) {}));
+    MoveTo(old, [](int64_t) {});
   } catch (const std::exception& error) {
     Fail(cause.code(), cause.message(), "; the experts that had made room could not return (",
          error.what(), "), and run on other devices");
@@ -67,7 +156,7 @@ void ExpertDirectory::GoBackTo(const Placement& old, const Failure& cause) {
 }
 
 ExpertTable ExpertDirectory::BuildTable(const Placement& placement, LoadProgress progress) const {
-  ExpertTable table = {placement, std::vector<std::vector<Replica>>(sources_.size())};
+  ExpertTable table = {placement, std::vector<std::vector<Replica>>(sources_.size()), {}};
   for (int64_t layer = 0; layer < layers_.size(); ++layer) {
     for (int64_t device = 0; device < std::ssize(devices_); ++device) {
       std::vector<ExpertSource> missing;
@@ -89,22 +178,36 @@ ExpertTable ExpertDirectory::BuildTable(const Placement& placement, LoadProgress
       }
     }
   }
+  ListResident(table);
   return table;
 }
 
-void ExpertDirectory::Publish(ExpertTable table) {
-  auto owned = std::make_unique<const ExpertTable>(std::move(table));
+void ExpertDirectory::ListResident(ExpertTable& table) const {
+  table.resident.resize(layers_.size());
+  for (int64_t layer = 0; layer < layers_.size(); ++layer) {
+    std::vector<const Weights*> experts;
+    for (int64_t expert = 0; expert < experts_; ++expert) {
+      const std::span<const Replica> replicas = table.at(layer, expert);
+      if (replicas.size() != 1 || !devices_[replicas[0].device]->info().has_trunk) break;
+      experts.push_back(replicas[0].weights.get());
+    }
+    if (std::ssize(experts) == experts_) table.resident[layer] = std::move(experts);
+  }
+}
+
+void ExpertDirectory::Publish(std::shared_ptr<const ExpertTable> table) {
   const auto release = std::make_shared<std::promise<void>>();
   std::future<void> released = release->get_future();
-  std::shared_ptr<const ExpertTable> view(owned.get(),
+  std::shared_ptr<const ExpertTable> view(table.get(),
                                           [release](const ExpertTable*) { release->set_value(); });
   {
     const std::lock_guard lock(current_mutex_);
     current_.swap(view);
+    if (ranks_ != nullptr) other_ = table_;
   }
   view.reset();
   if (table_) table_released_.wait();
-  table_ = std::move(owned);
+  table_ = std::move(table);
   table_released_ = std::move(released);
 }
 

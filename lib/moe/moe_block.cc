@@ -4,15 +4,20 @@
 
 namespace mx {
 
-MoeBlock::MoeBlock(const MoeShape& shape, Backend& backend, const ExpertDirectory& directory)
+MoeBlock::MoeBlock(const MoeShape& shape, Backend& backend, const ExpertDirectory& directory,
+                   RankExchange* ranks)
     : shape_(shape),
       backend_(backend),
-      dispatcher_(shape, directory.devices()),
+      ranks_(ranks),
+      dispatcher_(shape, backend, directory.devices(), ranks),
       record_(shape, std::ssize(directory.devices())),
-      served_(shape.experts) {}
+      served_(shape.experts),
+      resident_probabilities_(shape.layers.size()) {}
 
 void MoeBlock::BeginPass(const MoePass& pass) {
   pass_ = pass;
+  resident_layers_.clear();
+  probabilities_.resize(pass.rows * shape_.experts);
   record_.Begin(pass.rows, shape_.layers.IndexFrom(pass.first_number),
                 shape_.layers.IndexFrom(pass.end_number));
 }
@@ -22,20 +27,46 @@ void MoeBlock::Run(int64_t layer_number, const Router& router, Rows in,
   const int64_t layer = shape_.layers.IndexFrom(layer_number);
   const std::span<Choice> choices = record_.choices(layer);
   const Rows outputs = pass_.workspace->expert_outputs;
-  const Projection logits = {router.matrix.get(), pass_.workspace->router_logits.First(in.count)};
+  const Projection logits = {router.matrix.get(), pass_.workspace->router_logits.First(in.count),
+                             /*exact=*/true};
+  const Routing routing = {logits.out, router.bias.get(), shape_.normalizes_weights, choices,
+                           probabilities_};
   backend_.Linear(in, {&logits, 1});
-  backend_.Route(logits.out, router.bias.get(), shape_.normalizes_weights, choices);
-  RecordProbabilities(layer, backend_.Read(logits.out));
-  if (pass_.capacity.limited()) EnforceCapacity(choices);
-  dispatcher_.Run(*pass_.table, layer, in, rows, choices, outputs, record_.work());
-  backend_.Combine(outputs, choices, scale, total);
+  if (!TryResident(layer, routing, in, scale, total)) {
+    backend_.Route(routing);
+    RecordProbabilities(layer, probabilities_);
+    if (pass_.capacity.limited()) EnforceCapacity(choices);
+    dispatcher_.Run(*pass_.table, layer, in, rows, choices, outputs.First(std::ssize(choices)),
+                    record_.work());
+    backend_.Combine(outputs, choices, scale, total);
+  }
+  if (ranks_ != nullptr) ranks_->ServeIfCalled();
 }
 
-void MoeBlock::RecordProbabilities(int64_t layer, Rows probabilities) {
+bool MoeBlock::TryResident(int64_t layer, Routing routing, Rows in, float scale, Rows total) {
+  const std::vector<const Weights*>& experts = pass_.table->resident[layer];
+  if (experts.empty() || pass_.capacity.limited() || in.count > kMaxResidentRows) return false;
+  resident_probabilities_[layer].resize(probabilities_.size());
+  routing.probabilities = resident_probabilities_[layer];
+  if (!backend_.TryMixResident(
+          {routing, experts, in, pass_.workspace->expert_outputs, scale, total})) {
+    return false;
+  }
+  resident_layers_.push_back(layer);
+  record_.work()[pass_.table->at(layer, 0)[0].device].rows += std::ssize(routing.choices);
+  return true;
+}
+
+void MoeBlock::EndPass() {
+  for (const int64_t layer : resident_layers_)
+    RecordProbabilities(layer, resident_probabilities_[layer]);
+}
+
+void MoeBlock::RecordProbabilities(int64_t layer, std::span<const float> probabilities) {
   double* sums = record_.probability_sums(layer);
-  for (int64_t row = 0; row < probabilities.count; ++row) {
+  for (int64_t row = 0; row < record_.rows(); ++row) {
     if (std::isnan(record_.choices(layer, row)[0].weight)) continue;
-    for (int64_t e = 0; e < probabilities.width; ++e) sums[e] += probabilities[row][e];
+    for (int64_t e = 0; e < shape_.experts; ++e) sums[e] += probabilities[row * shape_.experts + e];
   }
 }
 

@@ -43,7 +43,8 @@ struct MoePass {
 // The sparse feed-forward block: route, dispatch, combine. One instance serves every layer.
 class MoeBlock {
  public:
-  MoeBlock(const MoeShape& shape, Backend& backend, const ExpertDirectory& directory);
+  MoeBlock(const MoeShape& shape, Backend& backend, const ExpertDirectory& directory,
+           RankExchange* ranks);
 
   void BeginPass(const MoePass& pass);
 
@@ -51,18 +52,27 @@ class MoeBlock {
   void Run(int64_t layer_number, const Router& router, Rows in, std::span<const int32_t> rows,
            float scale, Rows total);
 
+  // Completes the record, once the backend has finished.
+  void EndPass();
+
   const RoutingRecord& record() const { return record_; }
 
  private:
-  void RecordProbabilities(int64_t layer, Rows probabilities);
+  bool TryResident(int64_t layer, Routing routing, Rows in, float scale, Rows total);
+  void RecordProbabilities(int64_t layer, std::span<const float> probabilities);
   void EnforceCapacity(std::span<Choice> choices);
 
   const MoeShape& shape_;
   Backend& backend_;
+  RankExchange* ranks_;
   Dispatcher dispatcher_;
   RoutingRecord record_;
   MoePass pass_;
   std::vector<int32_t> served_;
+  std::vector<float> probabilities_;
+  // The layers that the backend has routed by itself, and the probabilities that it will deliver.
+  std::vector<int64_t> resident_layers_;
+  std::vector<std::vector<float>> resident_probabilities_;
 };
 
 }  // namespace mx

@@ -67,7 +67,9 @@ void Placement::DealOut(const Placement& preferred, std::span<const Site> sites,
   std::vector<double> dealt(layers_ * sites.size());
   const auto deal = [&](int64_t layer, int64_t expert, DeviceSet among) {
     double* count = &dealt[layer * sites.size()];
-    const auto finish = [&](int64_t device) { return (count[device] + 1) / sites[device].speed; };
+    const auto finish = [&](int64_t device) {
+      return std::pair(!sites[device].fills_first, (count[device] + 1) / sites[device].speed);
+    };
     int64_t best = -1;
     for (int64_t device = 0; device < std::ssize(sites); ++device) {
       const int64_t bytes = (among & Only(device)) != 0 ? footprints(layer, expert, device) : -1;

@@ -40,7 +40,7 @@ void CheckDevices(const proto::RoutingProfile& profile, std::string_view source)
   }
   std::set<std::string> names;
   for (const proto::RoutingProfile::Device& device : profile.devices()) {
-    if (device.name().find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789_:") !=
+    if (device.name().find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789_:/") !=
         std::string::npos) {
       Fail(Code::kBadFile, source, ": '", device.name(), "' is not a device name such as cpu:0");
     }

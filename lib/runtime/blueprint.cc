@@ -1,5 +1,6 @@
 #include "runtime/blueprint.h"
 
+#include <set>
 #include <utility>
 
 #include "backends/cpu/cpu_backend.h"
@@ -7,13 +8,15 @@
 #include "base/system.h"
 #include "model/forward_pass.h"
 #include "model/precision.h"
-#include "runtime/device_list.h"
+#include "runtime/hardware.h"
 
 namespace mx {
 namespace {
 
 constexpr int kMaxThreads = 1024;
 constexpr int64_t kDefaultBatchRows = 512;
+// A GPU unpacks an expert for each pass, which takes many rows to pay for.
+constexpr int64_t kDefaultGpuBatchRows = 4096;
 constexpr int64_t kMaxBatchRows = 16384;
 
 void CheckOption(std::string_view name, int64_t value, int64_t max) {
@@ -27,9 +30,10 @@ void FillDefaults(ModelOptions& options, const ModelSpec& spec) {
   CheckOption("max_batch_tokens", options.max_batch_rows, kMaxBatchRows);
   CheckOption("context_length", options.context_length, spec.context_length);
   CheckOption("memory_limit", options.memory_limit, INT64_MAX);
-  ParseDeviceList(options.devices);
+  const bool uses_gpu = UsesGpu(options);
   if (options.threads == 0) options.threads = DefaultThreadCount();
-  if (options.max_batch_rows == 0) options.max_batch_rows = kDefaultBatchRows;
+  if (options.max_batch_rows == 0)
+    options.max_batch_rows = uses_gpu ? kDefaultGpuBatchRows : kDefaultBatchRows;
   if (options.context_length == 0) options.context_length = spec.context_length;
 }
 
@@ -68,7 +72,9 @@ ModelSizes Measure(const ModelSpec& spec, const ModelSources& sources,
     sizes.weight_bytes += kLoadedBytes(source, format);
   });
   sizes.active_parameters = sizes.total_parameters;
+  sizes.trunk_bytes = sizes.weight_bytes;
   for (const ExpertSource& expert : sources.experts) {
+    sizes.trunk_bytes -= cpu::FeedForwardBytes(expert.matrices, sources.format);
     if (expert.index >= spec.moe.experts_per_token)
       sizes.active_parameters -= expert.matrices.size();
   }
@@ -84,13 +90,22 @@ Blueprint Blueprint::Read(const Checkpoint& checkpoint, ModelOptions options,
   ModelSpec spec = ParseSpec(checkpoint.config());
   FillDefaults(options, spec);
   spec.context_length = options.context_length;
-  ModelSources sources = config_is_enough && !checkpoint.HasTensors()
+  ModelSources sources = options.random_weights || (config_is_enough && !checkpoint.HasTensors())
                              ? AssumeSources(spec, checkpoint.config())
                              : BindSources(spec, checkpoint);
   ApplyCapacity(options, spec);
   ChooseFormats(options.weights, kLoadedBytes, sources);
   const ModelSizes sizes = Measure(spec, sources, options);
   return {checkpoint.folder(), std::move(options), std::move(spec), std::move(sources), sizes};
+}
+
+std::vector<Layout> Blueprint::Layouts() const {
+  std::set<Layout> layouts;
+  sources.ForEachWeight([&](const MatrixSource& source, WeightFormat format) {
+    if (source.rows > 1) layouts.insert(LayoutFor(source.type, format));
+  });
+  if (layouts.empty()) layouts.insert(Layout::kF32);
+  return {layouts.begin(), layouts.end()};
 }
 
 }  // namespace mx

@@ -3,13 +3,16 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
+#include <vector>
 
-#include "backends/types.h"
+#include "backends/layout.h"
 #include "checkpoint/checkpoint.h"
 #include "model/sources.h"
 #include "model/spec.h"
 #include "proto/stored.h"
+#include "runtime/rank_options.h"
 
 namespace mx {
 
@@ -24,6 +27,8 @@ struct ModelOptions {
   // Negative: no limit.
   int64_t expert_capacity = 0;
   double capacity_factor = 0;
+  bool random_weights = false;
+  std::optional<RankOptions> ranks;
   std::string devices;
   proto::ExpertMap expert_map;
   // Returns false to cancel.
@@ -35,6 +40,8 @@ struct ModelSizes {
   int64_t active_parameters = 0;
   int64_t stored_bytes = 0;
   int64_t weight_bytes = 0;
+  // The part of that which is not experts.
+  int64_t trunk_bytes = 0;
   int64_t workspace_bytes = 0;
   int64_t kv_bytes_per_token = 0;
 };
@@ -43,6 +50,9 @@ struct ModelSizes {
 struct Blueprint {
   // With `config_is_enough`, a folder need hold no weights.
   static Blueprint Read(const Checkpoint& checkpoint, ModelOptions options, bool config_is_enough);
+
+  // Those of its matrices, each once.
+  std::vector<Layout> Layouts() const;
 
   std::shared_ptr<const Folder> folder;
   ModelOptions options;  // with the defaults filled in

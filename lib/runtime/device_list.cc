@@ -18,10 +18,11 @@ std::string_view Trim(std::string_view text) {
 DeviceRequest ParseDevice(std::string_view item) {
   const size_t equals = item.find('=');
   const std::string_view name = Trim(item.substr(0, equals));
-  const size_t colon = name.find(':');
+  const size_t colon = name.rfind(':');
   const std::string_view digits = colon == std::string_view::npos ? "0" : name.substr(colon + 1);
 
-  DeviceRequest request = {std::string(name.substr(0, colon)), 0, std::nullopt};
+  DeviceRequest request = {std::string(name.substr(0, colon)), 0, std::nullopt,
+                           colon != std::string_view::npos};
   const auto [end, error] = std::from_chars(digits.begin(), digits.end(), request.number);
   if (request.kind.empty() || error != std::errc() || end != digits.end() || request.number < 0) {
     Fail(Code::kInvalidArgument, "'", item, "' is not a device name such as cpu:0");
@@ -47,16 +48,25 @@ std::vector<std::string> SplitList(std::string_view list) {
 std::vector<DeviceRequest> ParseDeviceList(std::string_view list) {
   std::vector<DeviceRequest> requests;
   for (const std::string& item : SplitList(list)) {
-    DeviceRequest request = ParseDevice(item);
-    if (std::ranges::count(requests, request.name(), &DeviceRequest::name) > 0) {
-      Fail(Code::kInvalidArgument, "the device ", request.name(), " is named twice");
-    }
     if (requests.size() == kMaxDevices) {
       Fail(Code::kInvalidArgument, "more devices are named than the limit of ", kMaxDevices);
     }
-    requests.push_back(std::move(request));
+    requests.push_back(ParseDevice(item));
   }
+  CheckDistinct(requests);
   return requests;
+}
+
+void CheckDistinct(const std::vector<DeviceRequest>& requests) {
+  for (const DeviceRequest& request : requests) {
+    if (std::ranges::count(requests, request.name(), &DeviceRequest::name) > 1) {
+      Fail(Code::kInvalidArgument, "the device ", request.name(), " is named twice");
+    }
+    if (request.kind == kAuto &&
+        (requests.size() > 1 || request.numbered || request.memory_bytes)) {
+      Fail(Code::kInvalidArgument, "'auto' must be the whole list of devices");
+    }
+  }
 }
 
 int64_t ParseByteCount(std::string_view text) {

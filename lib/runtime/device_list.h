@@ -8,17 +8,24 @@
 
 namespace mx {
 
+constexpr std::string_view kCuda = "cuda";
+// A whole list by itself.
+constexpr std::string_view kAuto = "auto";
+
 // One item of a list such as "cpu:0,cpu:1=2G".
 struct DeviceRequest {
+  // For the planner, it may start with a rank: "rank:1/cpu".
   std::string kind;
   int number = 0;
   // A cap on the memory that its experts take.
   std::optional<int64_t> memory_bytes;
+  bool numbered = true;
 
   std::string name() const { return kind + ":" + std::to_string(number); }
 };
 
 std::vector<DeviceRequest> ParseDeviceList(std::string_view list);
+void CheckDistinct(const std::vector<DeviceRequest>& requests);
 
 // The items of a comma-separated list, without the spaces around them.
 std::vector<std::string> SplitList(std::string_view list);

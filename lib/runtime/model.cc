@@ -13,16 +13,36 @@ Model::Model(Blueprint blueprint)
       default_sampling_(SamplingSettings::FromGenerationConfig(
           blueprint_.folder->ReadJsonIfPresent("generation_config.json"), spec())),
       tokenizer_(OpenTokenizer()),
-      hardware_(blueprint_.options),
-      directory_(hardware_.OpenDevices(blueprint_.options.weights), blueprint_.sources.experts,
-                 spec().moe.layers),
+      hardware_(blueprint_.options, blueprint_.Layouts()),
+      ranks_(blueprint_.options.ranks
+                 ? std::make_unique<Ranks>(*blueprint_.options.ranks, hardware_)
+                 : nullptr),
+      directory_(OpenDevices(), blueprint_.sources.experts, spec().moe.layers,
+                 ranks_ ? &ranks_->group() : nullptr),
+      exchange_(ranks_ ? std::make_unique<RankExchange>(ranks_->group(), ranks_->gpus(), backend(),
+                                                        directory_, spec().hidden_size)
+                       : nullptr),
       statistics_(spec().moe, std::ssize(directory_.devices())),
       forward_(spec(), LoadWeights(), blueprint_.options.max_batch_rows, backend(), directory_,
-               hardware_.budget()),
+               exchange_.get(), hardware_.budget()),
       scheduler_(forward_, statistics_, blueprint_.options.max_batch_rows) {
   // The callback may not outlive the load, and the directory has the sources that it needs.
   blueprint_.options.progress = nullptr;
   blueprint_.sources = {};
+  // No rank may send rows to one that is still loading.
+  if (ranks_) ranks_->group().Vote(RankGroup::Topic::kMap, 0, RankGroup::Wait::kWhileAlive);
+}
+
+void Model::WaitForRanks() {
+  if (ranks_) ranks_->WaitForAll();
+}
+
+std::vector<std::unique_ptr<ExpertDevice>> Model::OpenDevices() {
+  const ModelSizes& sizes = blueprint_.sizes;
+  auto devices = hardware_.OpenDevices(
+      blueprint_.options.weights,
+      {sizes.trunk_bytes, sizes.workspace_bytes, sizes.kv_bytes_per_token * spec().context_length});
+  return ranks_ ? ranks_->Introduce(blueprint_, std::move(devices)) : std::move(devices);
 }
 
 // A model still takes ids if its tokenizer is missing or of a kind that we do not run.
@@ -42,20 +62,24 @@ Trunk Model::LoadWeights() {
 
   // Everything that can be refused is, before the first weight is read.
   int64_t total_bytes = sizes.stored_bytes;
-  int64_t host_bytes = sizes.weight_bytes + sizes.workspace_bytes;
-  if (!options.devices.empty() || options.expert_map.placements_size() > 0) {
-    const Placement placement = directory_.Resolve(options.expert_map);
+  const int64_t workspace_bytes = backend().on_host() ? sizes.workspace_bytes : 0;
+  int64_t host_bytes = sizes.weight_bytes + workspace_bytes;
+  if (!backend().on_host()) host_bytes -= sizes.trunk_bytes;
+  if (!options.devices.empty() || options.expert_map.placements_size() > 0 || ranks_) {
+    const Placement placement = directory_.Agree(options.expert_map);
+    const DeviceSet own = directory_.OwnDevices();
+    const DeviceSet own_cpus = own & directory_.DevicesOfKind("cpu");
     for (const ExpertSource& expert : blueprint_.sources.experts) {
       const DeviceSet holders =
           placement.at(spec().moe.layers.IndexFrom(expert.layer), expert.index);
-      total_bytes += (std::popcount(holders) - 1) * expert.matrices.bytes();
-      if ((holders & directory_.DevicesOfKind("cpu")) == 0) {
+      total_bytes += (std::popcount(holders & own) - 1) * expert.matrices.bytes();
+      if ((holders & own_cpus) == 0) {
         host_bytes -= cpu::FeedForwardBytes(expert.matrices, options.weights);
       }
     }
   }
   hardware_.budget().Check(host_bytes, Concat("loading ", blueprint_.folder->name()));
-  workspace_ = hardware_.budget().Take(sizes.workspace_bytes, "the workspace");
+  workspace_ = hardware_.budget().Take(workspace_bytes, "the workspace");
 
   int64_t done_bytes = 0;
   const auto progress = [&](int64_t bytes) {

@@ -10,6 +10,7 @@
 #include "moe/statistics.h"
 #include "runtime/blueprint.h"
 #include "runtime/hardware.h"
+#include "runtime/ranks.h"
 #include "runtime/sampler.h"
 #include "runtime/scheduler.h"
 #include "text/tokenizer.h"
@@ -34,9 +35,11 @@ class Model : Pinned {
   ExpertDirectory& experts() { return directory_; }
   RoutingStatistics& statistics() { return statistics_; }
   Scheduler& scheduler() { return scheduler_; }
+  void WaitForRanks();
 
  private:
   std::shared_ptr<const Tokenizer> OpenTokenizer();
+  std::vector<std::unique_ptr<ExpertDevice>> OpenDevices();
   Trunk LoadWeights();
 
   Blueprint blueprint_;
@@ -45,7 +48,9 @@ class Model : Pinned {
   std::shared_ptr<const Tokenizer> tokenizer_;
   Hardware hardware_;
   MemoryBudget::Lease workspace_;
+  std::unique_ptr<Ranks> ranks_;
   ExpertDirectory directory_;
+  std::unique_ptr<RankExchange> exchange_;
   RoutingStatistics statistics_;
   ForwardPass forward_;
   Scheduler scheduler_;

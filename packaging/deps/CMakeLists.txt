@@ -99,5 +99,10 @@ set(PCRE2_BUILD_PCRE2GREP OFF CACHE BOOL "")
 set(PCRE2_STATIC_PIC ON CACHE BOOL "")
 add_subdirectory(${src}/pcre2 pcre2 EXCLUDE_FROM_ALL)
 
+option(MX_WITH_GLOO "" ON)
+if(MX_WITH_GLOO)
+  include(Gloo.cmake)
+endif()
+
 add_custom_target(everything ALL)
 add_dependencies(everything libprotobuf pcre2-8-static)

@@ -12,6 +12,7 @@
 #include "backends/cpu/pack.h"
 #include "backends/cpu/row_math.h"
 #include "backends/cpu/weights.h"
+#include "backends/self_check.h"
 
 namespace mx::cpu {
 namespace {
@@ -77,16 +78,6 @@ class Packed {
   MemoryBudget budget_{0};
   PackedWeights weights_;
 };
-
-double RelativeError(std::span<const float> actual, std::span<const float> expected) {
-  double error = 0;
-  double length = 0;
-  for (size_t i = 0; i < actual.size(); ++i) {
-    error += std::pow(double{actual[i]} - expected[i], 2);
-    length += std::pow(expected[i], 2);
-  }
-  return std::sqrt(error / length);
-}
 
 RC_GTEST_PROP(Kernels, MultiplyIsAccurateAndTheSameForARowAlone, (uint32_t seed)) {
   const auto format =

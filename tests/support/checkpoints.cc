@@ -90,7 +90,10 @@ TinySwitch::TinySwitch(const json& overrides) {
   const auto attention = [&](const std::string& sublayer, const std::string& kind) {
     const int64_t width = Size("num_heads") * Size("d_kv");
     Add(sublayer + ".layer_norm", {hidden}, 0.1F);
-    for (const char* part : {".q", ".k", ".v"}) AddMatrix(sublayer + kind + part, width, hidden);
+    // T5 does not scale its scores, so its queries are smaller.
+    Add(sublayer + kind + ".q", {width, hidden},
+        1 / std::sqrt(static_cast<float>(hidden * Size("d_kv"))));
+    for (const char* part : {".k", ".v"}) AddMatrix(sublayer + kind + part, width, hidden);
     AddMatrix(sublayer + kind + ".o", hidden, width);
   };
   const auto feed_forward = [&](const std::string& block) {

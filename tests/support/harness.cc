@@ -14,6 +14,7 @@ Model Load(const TempFolder& folder, const Setup& setup, const Model::Progress& 
   options.expert_map = setup.map;
   options.expert_capacity = setup.expert_capacity;
   options.capacity_factor = setup.capacity_factor;
+  options.ranks = setup.ranks;
   return Model(folder.path(), options, progress);
 }
 

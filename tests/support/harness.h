@@ -28,6 +28,7 @@ struct Setup {
   const mx_expert_map* map = nullptr;
   int64_t expert_capacity = 0;
   double capacity_factor = 0;
+  const mx_rank_options* ranks = nullptr;
 };
 
 Model Load(const TempFolder& folder, const Setup& setup = {}, const Model::Progress& progress = {});

@@ -45,6 +45,8 @@ class CpuBackend : public Backend {
   CpuBackend(const Crew& crew, KvType kv_type, MemoryBudget& budget)
       : crew_(crew), kv_type_(kv_type), budget_(budget), linear_(crew), attention_(kv_type, crew) {}
 
+  bool on_host() const override { return true; }
+
   std::unique_ptr<Weights> LoadVector(const MatrixSource& source) override {
     return std::make_unique<VectorWeights>(source);
   }
@@ -110,6 +112,10 @@ class CpuBackend : public Backend {
     ForEachRow(out, [&](int64_t row) { std::copy_n(in[rows[row]], in.stride, out[row]); });
   }
 
+  void Scatter(Rows in, std::span<const int32_t> rows, Rows out) override {
+    ForEachRow(in, [&](int64_t row) { std::copy_n(in[row], in.stride, out[rows[row]]); });
+  }
+
   void Rotations(std::span<const SequenceRows> sequences, std::span<const float> frequencies,
                  Rows out) override {
     for (const SequenceRows& sequence : sequences) {
@@ -132,12 +138,16 @@ class CpuBackend : public Backend {
     attention_.Run(shape, layer, in, out);
   }
 
-  void Route(Rows logits, const Weights* bias, bool normalize, std::span<Choice> choices) override {
+  void Route(const Routing& routing) override {
+    const Rows logits = routing.logits;
+    const std::span<Choice> choices = routing.choices;
+    const float* bias = VectorWeights::ValuesOf(routing.bias);
     const size_t per_row = choices.size() / logits.count;
     crew_.ParallelFor(logits.count, 64, [&](int64_t begin, int64_t end, int) {
       for (int64_t row = begin; row < end; ++row) {
-        if (bias != nullptr) AddScaled(VectorWeights::ValuesOf(bias), 1, logits.width, logits[row]);
-        ChooseExperts(logits.Row(row), normalize, choices.subspan(row * per_row, per_row));
+        if (bias != nullptr) AddScaled(bias, 1, logits.width, logits[row]);
+        ChooseExperts(logits.Row(row), routing.normalize, choices.subspan(row * per_row, per_row));
+        std::ranges::copy(logits.Row(row), &routing.probabilities[row * logits.width]);
       }
     });
   }
@@ -156,6 +166,10 @@ class CpuBackend : public Backend {
   }
 
   Rows Read(Rows rows) override { return rows; }
+
+  void Write(Rows host_rows, Rows out) override {
+    ForEachRow(out, [&](int64_t row) { std::copy_n(host_rows[row], out.width, out[row]); });
+  }
 
  private:
   template <class Sources>

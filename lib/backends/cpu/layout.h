@@ -9,31 +9,9 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "backends/types.h"
-#include "base/arithmetic.h"
+#include "backends/layout.h"
 
 namespace mx::cpu {
-
-// Columns are padded with zeros to whole blocks.
-constexpr int64_t kBlock = 32;
-
-enum class Layout : uint8_t { kF32, kF16, kBF16, kQ8, kQ4 };
-
-constexpr Layout LayoutFor(DType stored, WeightFormat format) {
-  if (format != WeightFormat::kStored) {
-    return format == WeightFormat::kQ8 ? Layout::kQ8 : Layout::kQ4;
-  }
-  if (stored == DType::kF32) return Layout::kF32;
-  return stored == DType::kF16 ? Layout::kF16 : Layout::kBF16;
-}
-
-constexpr bool IsQuantized(Layout layout) { return layout == Layout::kQ8 || layout == Layout::kQ4; }
-
-// For one row.
-constexpr int64_t BlockBytes(Layout layout) {
-  constexpr std::array<int64_t, 5> kBytes = {128, 64, 64, 32 + 1, 16 + 1};
-  return kBytes[static_cast<size_t>(layout)];
-}
 
 // See Quantized for what a quantised row holds besides its blocks.
 constexpr int64_t RowBytes(Layout layout, int64_t columns) {
@@ -66,12 +44,5 @@ struct ActivationBlock {
   // -8 times the sum of the values, which repays the 8 that makes 4-bit weights unsigned.
   int32_t offset;
 };
-
-// Rows of activations are padded with zeros to whole blocks. The extra block keeps the rows of a
-// power-of-two width out of each other's cache sets.
-constexpr int64_t RowStride(int64_t width) {
-  const int64_t padded = RoundUp(width, kBlock);
-  return padded % 256 == 0 ? padded + kBlock : padded;
-}
 
 }  // namespace mx::cpu

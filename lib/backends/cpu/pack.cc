@@ -225,6 +225,33 @@ void PackRows(const MatrixSource& source, const std::byte* stored, Layout layout
   }
 }
 
+template <class Format>
+struct ToRowMajorAs {
+  static void Run(const PackedMatrix& part, int64_t first_row, const RowMajorLayout& whole,
+                  std::byte* out) {
+    static_assert(kCodeShift == RowMajorLayout::kCodeShift);
+    if constexpr (QuantizedFormat<Format>) {
+      for (int64_t r = 0, row = first_row; r < part.rows; ++r, ++row) {
+        const std::byte* lane = part.data + r / kLanes * kLanes * part.row_bytes() + r % kLanes * 4;
+        std::byte* values = out + row * whole.row_bytes();
+        std::byte* codes = out + whole.codes_at() + row * whole.blocks();
+        std::memcpy(out + whole.bases_at() + 4 * row, lane, 4);
+        for (int64_t block = 0, blocks = whole.blocks(); block < blocks; ++block) {
+          codes[block] = lane[Format::ScalesAt(block) + block % 4];
+          for (int word = 0; word < Format::kBits; ++word, values += 4) {
+            std::memcpy(values, lane + Format::ValuesAt(block) + word * kVectorBytes, 4);
+          }
+        }
+      }
+    }
+  }
+};
+
+void ToRowMajor(const PackedMatrix& part, int64_t first_row, const RowMajorLayout& whole,
+                std::byte* out) {
+  WithFormat<ToRowMajorAs>(part.layout, part, first_row, whole, out);
+}
+
 void UnpackOneRow(const PackedMatrix& matrix, int64_t row, float* out) {
   WithFormat<UnpackAs>(matrix.layout, matrix, row, out);
 }
@@ -236,24 +263,61 @@ HWY_AFTER_NAMESPACE();
 namespace mx::cpu {
 
 HWY_EXPORT(PackRows);
+HWY_EXPORT(ToRowMajor);
 HWY_EXPORT(UnpackOneRow);
 
-void Pack(const MatrixSource& source, const PackedMatrix& matrix, const Crew& crew) {
-  // Small enough that the rows are still in cache when they are packed.
+namespace {
+
+// Reads a matrix in strips, small enough that the rows are still in cache when they are packed.
+// Calls use(strip, its first row, its stored bytes, hand).
+template <class Use>
+void ForEachStrip(const MatrixSource& source, const Crew& crew, Use use) {
   constexpr int64_t kReadBytes = 96 << 10;
   const int64_t lanes = PanelRows();
   const int64_t strip = std::max<int64_t>(1, kReadBytes / source.row_bytes() / lanes) * lanes;
   std::vector<Buffer> stored(crew.size());
-  std::vector<Buffer> scratch(crew.size());
   crew.ParallelFor(source.rows, strip, [&](int64_t begin, int64_t end, int hand) {
     std::byte* rows = stored[hand].Reserve<std::byte>(strip * source.row_bytes());
     for (int64_t row = begin; row < end; row += strip) {
       const MatrixSource part = source.Slice(row, std::min(strip, end - row));
       part.Read(rows);
-      HWY_DYNAMIC_DISPATCH(PackRows)
-      (part, rows, matrix.layout, matrix.data + row * matrix.row_bytes(), scratch[hand]);
+      use(part, row, rows, hand);
     }
   });
+}
+
+}  // namespace
+
+void Pack(const MatrixSource& source, const PackedMatrix& matrix, const Crew& crew) {
+  std::vector<Buffer> scratch(crew.size());
+  ForEachStrip(
+      source, crew, [&](const MatrixSource& part, int64_t row, const std::byte* stored, int hand) {
+        HWY_DYNAMIC_DISPATCH(PackRows)
+        (part, stored, matrix.layout, matrix.data + row * matrix.row_bytes(), scratch[hand]);
+      });
+}
+
+void PackRowMajor(const MatrixSource& source, WeightFormat format, const Crew& crew,
+                  std::byte* out) {
+  const RowMajorLayout whole = RowMajorLayout::Of(source, format);
+  std::vector<Buffer> panels(crew.size());
+  std::vector<Buffer> scratch(crew.size());
+  ForEachStrip(
+      source, crew, [&](const MatrixSource& part, int64_t row, const std::byte* stored, int hand) {
+        if (!IsQuantized(whole.layout)) {
+          for (int64_t i = 0; i < part.rows; ++i) {
+            std::byte* to = out + (row + i) * whole.row_bytes();
+            std::fill(std::copy_n(stored + i * part.row_bytes(), part.row_bytes(), to),
+                      to + whole.row_bytes(), std::byte());
+          }
+          return;
+        }
+        PackedMatrix packed = PackedMatrix::ShapeOf(part, format);
+        packed.data = panels[hand].Reserve<std::byte>(packed.bytes());
+        std::fill_n(packed.data, packed.bytes(), std::byte());
+        HWY_DYNAMIC_DISPATCH(PackRows)(part, stored, packed.layout, packed.data, scratch[hand]);
+        HWY_DYNAMIC_DISPATCH(ToRowMajor)(packed, row, whole, out);
+      });
 }
 
 void UnpackRow(const PackedMatrix& matrix, int64_t row, float* out) {

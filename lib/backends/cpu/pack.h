@@ -10,6 +10,10 @@ namespace mx::cpu {
 // Reads `source` a few rows at a time into `matrix`, whose memory must be zeroed.
 void Pack(const MatrixSource& source, const PackedMatrix& matrix, const Crew& crew);
 
+// The same values, in the matrix's RowMajorLayout.
+void PackRowMajor(const MatrixSource& source, WeightFormat format, const Crew& crew,
+                  std::byte* out);
+
 // Writes one row as floats, padded to whole blocks.
 void UnpackRow(const PackedMatrix& matrix, int64_t row, float* out);
 

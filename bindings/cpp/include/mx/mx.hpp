@@ -223,6 +223,8 @@ class Model : public detail::Handle<mx_model, mx_model_free> {
   }
   std::vector<mx_device_info> Devices() const { return detail::Devices(get()); }
 
+  void WaitForRanks() const { Check(mx_model_wait_for_ranks(get())); }
+
   void SetExpertMap(const ExpertMap& map) const { Check(mx_set_expert_map(get(), map.get())); }
   ExpertMap GetExpertMap() const {
     return ExpertMap(detail::Get<mx_expert_map*>(mx_get_expert_map, get()));

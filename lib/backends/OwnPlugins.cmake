@@ -1,0 +1,44 @@
+# The CUDA and Gloo plugins, which go in mx/ beside libmx.
+find_package(CUDAToolkit 12 QUIET)
+find_path(MX_NCCL_INCLUDE_DIR nccl.h HINTS ${CUDAToolkit_INCLUDE_DIRS})
+if(CUDAToolkit_FOUND AND MX_NCCL_INCLUDE_DIR AND NOT CMAKE_CROSSCOMPILING AND NOT MX_SANITIZE)
+  set(cuda_found ON)
+endif()
+option(MX_WITH_CUDA "Build the CUDA plugin" ${cuda_found})
+option(MX_WITH_GLOO "Build the plugin that connects ranks" ON)
+
+# Plugins and ranks must agree with libmx on these files, so they compare a digest of them.
+set(seams backends/backend.h backends/collective.h backends/expert_device.h backends/gpu.h
+          backends/layout.h backends/own_plugins.h backends/types.h base/error.h base/file.h
+          checkpoint/tensor.h moe/rank_exchange.h moe/rank_group.h)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${seams})
+set(digest "")
+foreach(seam IN LISTS seams)
+  file(READ ${seam} text)
+  string(SHA1 digest "${digest}${text}")
+endforeach()
+string(SUBSTRING ${digest} 0 8 digest)
+file(CONFIGURE OUTPUT ${generated}/plugin_build.h
+     CONTENT "#define MX_PLUGIN_BUILD \"${PROJECT_VERSION}-${digest}\"\n")
+target_include_directories(mx_backends SYSTEM PUBLIC ${generated})
+
+# mx_add_plugin(TARGET FOLDER SOURCES...)
+function(mx_add_plugin target folder)
+  add_library(${target} MODULE ${ARGN})
+  target_link_libraries(${target} PRIVATE mx_backends)
+  target_link_options(${target} PRIVATE LINKER:--exclude-libs,ALL LINKER:--gc-sections
+                      LINKER:--as-needed LINKER:--no-undefined)
+  set_target_properties(${target} PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${folder})
+endfunction()
+
+if(MX_WITH_GLOO)
+  mx_import(gloo gloo src/gloo)
+  mx_add_plugin(mx_gloo ${PROJECT_BINARY_DIR}/lib/mx backends/gloo/mesh.cc)
+  target_link_libraries(mx_gloo PRIVATE deps::gloo)
+  add_dependencies(mx mx_gloo)
+  install(TARGETS mx_gloo LIBRARY DESTINATION lib/mx)
+endif()
+
+if(MX_WITH_CUDA)
+  add_subdirectory(backends/cuda)
+endif()

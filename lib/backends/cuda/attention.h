@@ -1,0 +1,66 @@
+#pragma once
+
+#include <array>
+#include <vector>
+
+#include "backends/backend.h"
+#include "backends/cuda/blas.h"
+
+namespace mx::cuda {
+
+// For each layer and KV head, a page holds the keys as [head_size][position], then the values as
+// [position][head_size], so that neighbouring threads read neighbouring values in both products.
+constexpr int64_t PageValues(const AttentionShape& shape) {
+  return shape.layers * shape.kv_heads * 2 * shape.head_size * kPagePositions;
+}
+
+// What a kernel needs to know of one row.
+struct RowPlace {
+  int32_t position;
+  int32_t key_count;
+  // Of its sequence, in the table of pages.
+  int32_t first_page;
+  // Its sequence is long enough to be attended to in tiles.
+  int32_t tiled;
+
+  bool operator==(const RowPlace&) const = default;
+};
+
+struct Attending;
+
+class Attention {
+ public:
+  Attention(Stream& stream, Blas& blas, KvType kv_type)
+      : stream_(stream), blas_(blas), kv_type_(kv_type) {}
+
+  void Rotations(std::span<const SequenceRows> sequences, std::span<const float> frequencies,
+                 Rows out);
+  void Run(const AttentionShape& shape, int64_t layer, const AttentionInputs& in, Rows out);
+
+ private:
+  struct Places {
+    std::vector<RowPlace> rows;
+    std::vector<std::byte*> pages;
+    const RowPlace* rows_on_device = nullptr;
+    std::byte* const* pages_on_device = nullptr;
+    int64_t epoch = -1;
+  };
+
+  const Places& Locate(std::span<const SequenceRows> sequences);
+  template <class Stored>
+  void RunAs(const AttentionInputs& in, const Places& places, Attending task);
+  template <class Stored>
+  void AttendInTiles(const SequenceRows& sequence, int64_t first_page, const Attending& task);
+
+  Stream& stream_;
+  Blas& blas_;
+  KvType kv_type_;
+  // Every layer has the same ones: its own sequences, and perhaps their sources.
+  std::array<Places, 2> uploaded_;
+  Places wanted_;
+  Scratch partials_;
+  Scratch gathered_;
+  Scratch scores_;
+};
+
+}  // namespace mx::cuda

@@ -1,0 +1,185 @@
+#include "backends/cuda/cuda_backend.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "backends/cuda/row_kernels.h"
+
+namespace mx::cuda {
+namespace {
+
+constexpr int64_t kFloatBytes = sizeof(float);
+
+}  // namespace
+
+CudaBackend::CudaBackend(int device, const GpuOptions& options, Links& links)
+    : kv_type_(options.kv),
+      stream_(device, options.timeout, links),
+      blas_(stream_),
+      loader_(device, options),
+      few_(stream_),
+      many_(stream_, blas_),
+      attention_(stream_, blas_, options.kv) {}
+
+std::unique_ptr<Weights> CudaBackend::LoadVector(const MatrixSource& source) {
+  return loader_.LoadVector(source);
+}
+
+std::unique_ptr<Weights> CudaBackend::LoadMatrix(const MatrixSource& source, WeightFormat format) {
+  return loader_.Load({{}, source, {}}, format, /*live=*/false);
+}
+
+std::unique_ptr<Weights> CudaBackend::LoadFeedForward(const FeedForwardSource& source,
+                                                      WeightFormat format) {
+  return loader_.Load(source, format, /*live=*/false);
+}
+
+// The padding starts as zeros, and no operation writes anything else there.
+OwnedRows CudaBackend::AllocateRows(int64_t count, int64_t width) {
+  const int64_t bytes = count * RowStride(width) * kFloatBytes;
+  if (bytes == 0) return {{nullptr, count, width, RowStride(width)}, nullptr};
+  const std::shared_ptr<std::byte> memory = AllocateOnDevice(stream_.device(), bytes);
+  const OnDevice current(stream_.device());
+  Check(cudaMemsetAsync(memory.get(), 0, bytes, stream_.Flush()), stream_.device(), "clear memory");
+  return {{reinterpret_cast<float*>(memory.get()), count, width, RowStride(width)}, memory};
+}
+
+KvPage CudaBackend::AllocateKvPage(const AttentionShape& shape) {
+  const int64_t bytes = PageValues(shape) * (kv_type_ == KvType::kF16 ? 2 : 4);
+  // The page keeps its node of the map, so that giving it back cannot fail.
+  const auto node = std::make_shared<decltype(free_pages_)::node_type>();
+  {
+    const std::lock_guard lock(pages_mutex_);
+    if (!free_pages_.contains(bytes))
+      free_pages_.emplace(bytes, AllocateOnDevice(stream_.device(), bytes));
+    *node = free_pages_.extract(bytes);
+  }
+  return {node->mapped().get(), [this, node](std::byte*) {
+            const std::lock_guard lock(pages_mutex_);
+            free_pages_.insert(std::move(*node));
+          }};
+}
+
+void CudaBackend::Embed(const Weights& table, std::span<const int32_t> tokens, float scale,
+                        Rows out) {
+  many_.Embed(DeviceWeights::Of(table), tokens, scale, out);
+}
+
+void CudaBackend::Norm(Rows in, const Weights& weight, float epsilon, Rows out) {
+  NormRows(stream_, in, DeviceWeights::ValuesOf(&weight), epsilon, out);
+}
+
+void CudaBackend::Linear(Rows in, std::span<const Projection> projections) {
+  if (in.count <= kFewRows || projections[0].exact) return few_.Project(in, projections);
+  many_.Project(in, projections);
+}
+
+void CudaBackend::FeedForward(Rows in, const Weights& block, Rows out) {
+  all_rows_.resize(in.count);
+  std::iota(all_rows_.begin(), all_rows_.end(), 0);
+  const ExpertTask task = {.expert = &block, .input_rows = all_rows_};
+  RunExperts(in, {&task, 1}, out);
+}
+
+// Experts with a few rows share one launch, as long as they are alike.
+void CudaBackend::RunExperts(Rows in, std::span<const ExpertTask> tasks, Rows out) {
+  const BlockShape* shape = nullptr;
+  jobs_.clear();
+  const auto run_jobs = [&] {
+    if (jobs_.empty()) return;
+    few_.FeedForward(in, *shape, stream_.Upload<RowJob>(jobs_), std::ssize(jobs_), out);
+    jobs_.clear();
+  };
+  for (const ExpertTask& task : tasks) {
+    const DeviceWeights& expert = DeviceWeights::Of(*task.expert);
+    const int64_t count = std::ssize(task.input_rows);
+    if (count > kFewRows) {
+      many_.FeedForward(in, task.input_rows, expert, out.Slice(task.first_output, count));
+      continue;
+    }
+    if (shape != nullptr && *shape != expert.shape) run_jobs();
+    shape = &expert.shape;
+    for (int64_t i = 0; i < count; ++i) {
+      jobs_.push_back(
+          {expert.memory.get(), task.input_rows[i], static_cast<int32_t>(task.first_output + i)});
+    }
+  }
+  run_jobs();
+}
+
+void CudaBackend::Add(Rows in, float scale, Rows total) { BlendRows(stream_, in, scale, 1, total); }
+
+void CudaBackend::Scale(float scale, Rows rows) {
+  if (scale != 1) BlendRows(stream_, rows, 0, scale, rows);
+}
+
+void CudaBackend::Gather(Rows in, std::span<const int32_t> rows, Rows out) {
+  CopyRows(stream_, in, stream_.Upload(rows), out.count, nullptr, out);
+}
+
+void CudaBackend::Scatter(Rows in, std::span<const int32_t> rows, Rows out) {
+  CopyRows(stream_, in, nullptr, in.count, stream_.Upload(rows), out);
+}
+
+void CudaBackend::Rotations(std::span<const SequenceRows> sequences,
+                            std::span<const float> frequencies, Rows out) {
+  attention_.Rotations(sequences, frequencies, out);
+}
+
+void CudaBackend::Attend(const AttentionShape& shape, int64_t layer, const AttentionInputs& in,
+                         Rows out) {
+  attention_.Run(shape, layer, in, out);
+}
+
+void CudaBackend::Route(const Routing& routing) {
+  RouteRows(stream_, routing, nullptr, nullptr);
+  Finish();
+}
+
+void CudaBackend::Combine(Rows expert_outputs, std::span<const Choice> choices, float scale,
+                          Rows total) {
+  CombineRows(stream_, expert_outputs, stream_.Upload(choices), std::ssize(choices) / total.count,
+              scale, total);
+}
+
+bool CudaBackend::TryMixResident(const ResidentLayer& layer) {
+  const BlockShape& shape = DeviceWeights::Of(*layer.experts[0]).shape;
+  expert_table_.clear();
+  for (const Weights* expert : layer.experts) {
+    if (DeviceWeights::Of(*expert).shape != shape) return false;
+    expert_table_.push_back(DeviceWeights::Of(*expert).memory.get());
+  }
+  const int64_t count = std::ssize(layer.routing.choices);
+  auto* jobs = stream_.Reserve<RowJob>(routed_jobs_, count);
+  const Choice* choices =
+      RouteRows(stream_, layer.routing, stream_.Upload<const std::byte*>(expert_table_), jobs);
+  few_.FeedForward(layer.in, shape, jobs, count, layer.expert_outputs);
+  CombineRows(stream_, layer.expert_outputs, choices, count / layer.in.count, layer.scale,
+              layer.total);
+  return true;
+}
+
+Rows CudaBackend::Read(Rows rows) {
+  const int64_t bytes = rows.count * rows.stride * kFloatBytes;
+  if (bytes > read_bytes_) {
+    read_ = AllocatePinned(stream_.device(), bytes + bytes / 4);
+    read_bytes_ = bytes + bytes / 4;
+  }
+  stream_.Finish([&](cudaStream_t stream) {
+    Check(cudaMemcpyAsync(read_.get(), rows.data, bytes, cudaMemcpyDeviceToHost, stream),
+          stream_.device(), "hand back rows");
+  });
+  rows.data = reinterpret_cast<float*>(read_.get());
+  return rows;
+}
+
+// The rows are not pinned, so the runtime has taken its copy of them when the call returns.
+void CudaBackend::Write(Rows host_rows, Rows out) {
+  const OnDevice current(stream_.device());
+  Check(cudaMemcpy2DAsync(out.data, out.stride * kFloatBytes, host_rows.data,
+                          host_rows.stride * kFloatBytes, out.width * kFloatBytes, out.count,
+                          cudaMemcpyHostToDevice, stream_.Flush()),
+        stream_.device(), "take rows");
+}
+
+}  // namespace mx::cuda

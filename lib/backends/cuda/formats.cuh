@@ -1,0 +1,238 @@
+// How kernels read a RowMajorLayout, and the activations that go with it.
+#pragma once
+
+#include "backends/cuda/device_math.cuh"
+
+namespace mx::cuda {
+
+// A matrix that lies `offset` bytes into some weights.
+struct MatrixView {
+  int64_t offset;
+  int64_t rows;
+  int64_t blocks;
+  int64_t codes_at;
+  int64_t bases_at;
+
+  static MatrixView Of(const RowMajorLayout& layout, int64_t offset) {
+    return {offset, layout.rows, layout.blocks(), layout.codes_at(), layout.bases_at()};
+  }
+};
+
+// Rows of floats or, for quantised weights, of mixed and rounded blocks.
+struct Activations {
+  // For one block: its scale, and -8 times the sum of its values.
+  struct alignas(8) Note {
+    float scale;
+    int32_t offset;
+  };
+
+  const void* values;
+  const Note* notes;
+  // In floats, or in blocks.
+  int64_t stride;
+};
+
+__device__ inline void LoadBlock(const float* from, float (&values)[kBlock]) {
+#pragma unroll
+  for (int i = 0; i < kBlock; i += 4) {
+    const float4 four = *reinterpret_cast<const float4*>(from + i);
+    values[i] = four.x;
+    values[i + 1] = four.y;
+    values[i + 2] = four.z;
+    values[i + 3] = four.w;
+  }
+}
+
+// The 32-point Hadamard transform that the CPU's kernels also mix blocks with.
+__device__ inline void Mix(float (&values)[kBlock]) {
+#pragma unroll
+  for (int gap = 1; gap < kBlock; gap *= 2) {
+#pragma unroll
+    for (int i = 0; i < kBlock; ++i) {
+      if ((i & gap) != 0) continue;
+      const float difference = values[i] - values[i + gap];
+      values[i] += values[i + gap];
+      values[i + gap] = difference;
+    }
+  }
+}
+
+// Each format gives a Reader for one row, which goes along it in pieces. A piece is whole 16-byte
+// loads, and Input is the activations that it meets.
+
+template <Layout kLayout>
+struct FloatFormat {
+  static constexpr bool kQuantized = false;
+  static constexpr int kPieceValues = kLayout == Layout::kF32 ? 4 : 8;
+  static constexpr int kPiecesPerBlock = kBlock / kPieceValues;
+
+  struct Input {
+    __device__ Input(const Activations& in, int64_t row, int piece) {
+      const auto* first =
+          reinterpret_cast<const float4*>(static_cast<const float*>(in.values) + row * in.stride);
+#pragma unroll
+      for (int i = 0; i < kPieceValues / 4; ++i) fours[i] = first[piece * (kPieceValues / 4) + i];
+    }
+    float4 fours[kPieceValues / 4];
+  };
+
+  class Reader {
+   public:
+    __device__ Reader(const std::byte* weights, const MatrixView& matrix, int64_t row)
+        : pieces_(reinterpret_cast<const uint4*>(weights + matrix.offset) +
+                  row * matrix.blocks * kPiecesPerBlock) {}
+
+    __device__ float Dot(int piece, const Input& input) const {
+      float values[kPieceValues];
+      Unpack(piece, values);
+      float sum = 0;
+#pragma unroll
+      for (int i = 0; i < kPieceValues / 4; ++i) {
+        const float4 x = input.fours[i];
+        sum += values[4 * i] * x.x + values[4 * i + 1] * x.y + values[4 * i + 2] * x.z +
+               values[4 * i + 3] * x.w;
+      }
+      return sum;
+    }
+
+    __device__ void UnpackBlock(int64_t block, float (&values)[kBlock]) const {
+#pragma unroll
+      for (int i = 0; i < kPiecesPerBlock; ++i) {
+        Unpack(static_cast<int>(block) * kPiecesPerBlock + i, &values[i * kPieceValues]);
+      }
+    }
+
+   private:
+    __device__ void Unpack(int piece, float* values) const {
+      const uint4 loaded = __ldcs(pieces_ + piece);
+      const unsigned words[] = {loaded.x, loaded.y, loaded.z, loaded.w};
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        if constexpr (kLayout == Layout::kF32) {
+          values[i] = __uint_as_float(words[i]);
+        } else if constexpr (kLayout == Layout::kBF16) {
+          values[2 * i] = __uint_as_float(words[i] << 16);
+          values[2 * i + 1] = __uint_as_float(words[i] & 0xFFFF0000);
+        } else {
+          values[2 * i] = Widen(__ushort_as_half(static_cast<uint16_t>(words[i])));
+          values[2 * i + 1] = Widen(__ushort_as_half(static_cast<uint16_t>(words[i] >> 16)));
+        }
+      }
+    }
+
+    const uint4* pieces_;
+  };
+};
+
+// A piece is a block: eight steps of four columns. With 4 bits, a word has one step in its low
+// nibbles and the next in its high, each raised by 8.
+template <int kBits>
+struct QuantizedFormat {
+  static constexpr bool kQuantized = true;
+  static constexpr int kPiecesPerBlock = 1;
+
+  struct Input {
+    __device__ Input(const Activations& in, int64_t row, int block)
+        : note(in.notes[row * in.stride + block]) {
+      Spread(static_cast<const uint4*>(in.values)[2 * (row * in.stride + block)], steps);
+      Spread(static_cast<const uint4*>(in.values)[2 * (row * in.stride + block) + 1], steps + 4);
+    }
+    Activations::Note note;
+    int steps[8];
+  };
+
+  class Reader {
+   public:
+    __device__ Reader(const std::byte* weights, const MatrixView& matrix, int64_t row)
+        : values_(reinterpret_cast<const uint4*>(weights + matrix.offset) +
+                  row * matrix.blocks * (kBits / 4)),
+          codes_(reinterpret_cast<const uint8_t*>(weights + matrix.offset + matrix.codes_at) +
+                 row * matrix.blocks),
+          base_(reinterpret_cast<const unsigned*>(weights + matrix.offset + matrix.bases_at)[row]) {
+    }
+
+    __device__ float Dot(int block, const Input& input) const {
+      int steps[8];
+      LoadSteps(block, steps);
+      int sum = kBits == 4 ? input.note.offset : 0;
+#pragma unroll
+      for (int i = 0; i < 8; ++i) sum = __dp4a(steps[i], input.steps[i], sum);
+      return static_cast<float>(sum) * (Scale(block) * input.note.scale);
+    }
+
+    // The values are still mixed.
+    __device__ void UnpackBlock(int64_t block, float (&values)[kBlock]) const {
+      int steps[8];
+      LoadSteps(static_cast<int>(block), steps);
+      const float scale = Scale(static_cast<int>(block));
+#pragma unroll
+      for (int i = 0; i < kBlock; ++i) {
+        const int level = static_cast<int8_t>(steps[i / 4] >> (i % 4 * 8)) - (kBits == 4 ? 8 : 0);
+        values[i] = static_cast<float>(level) * scale;
+      }
+    }
+
+   private:
+    __device__ void LoadSteps(int block, int (&steps)[8]) const {
+      if constexpr (kBits == 8) {
+        Spread(__ldcs(values_ + 2 * block), steps);
+        Spread(__ldcs(values_ + 2 * block + 1), steps + 4);
+      } else {
+        int words[4];
+        Spread(__ldcs(values_ + block), words);
+#pragma unroll
+        for (int i = 0; i < 8; ++i) steps[i] = words[i / 2] >> (i % 2 * 4) & 0x0F0F0F0F;
+      }
+    }
+
+    __device__ float Scale(int block) const {
+      const unsigned code = codes_[block];
+      return __uint_as_float(((code & 0x80) << 24 | (code & 0x7F) << RowMajorLayout::kCodeShift) +
+                             base_);
+    }
+
+    const uint4* values_;
+    const uint8_t* codes_;
+    unsigned base_;
+  };
+
+  static __device__ void Spread(uint4 loaded, int* words) {
+    words[0] = static_cast<int>(loaded.x);
+    words[1] = static_cast<int>(loaded.y);
+    words[2] = static_cast<int>(loaded.z);
+    words[3] = static_cast<int>(loaded.w);
+  }
+};
+
+// Calls job with a value of the format that reads `layout`.
+template <class Job>
+void WithFormat(Layout layout, Job job) {
+  switch (layout) {
+    case Layout::kF32:
+      return job(FloatFormat<Layout::kF32>());
+    case Layout::kF16:
+      return job(FloatFormat<Layout::kF16>());
+    case Layout::kBF16:
+      return job(FloatFormat<Layout::kBF16>());
+    case Layout::kQ8:
+      return job(QuantizedFormat<8>());
+    case Layout::kQ4:
+      return job(QuantizedFormat<4>());
+  }
+}
+
+// What a feed-forward block makes of one unit. `gate` is not read for ReLU.
+__device__ inline float Activate(int64_t activation, float gate, float up) {
+  switch (static_cast<Activation>(activation)) {
+    case Activation::kRelu:
+      return up < 0 ? 0 : up;  // fmaxf would lose a NaN
+    case Activation::kGatedGelu:
+      return gate * 0.5F * erfcf(gate * -0.70710678F) * up;
+    case Activation::kGatedGeluTanh:
+      return gate * 0.5F * (1 + tanhf(0.79788456F * gate * (1 + 0.044715F * gate * gate))) * up;
+    default:
+      return gate / (1 + expf(-gate)) * up;
+  }
+}
+
+}  // namespace mx::cuda

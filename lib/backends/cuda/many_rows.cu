@@ -1,0 +1,183 @@
+#include <optional>
+
+#include "backends/cuda/formats.cuh"
+#include "backends/cuda/many_rows.h"
+
+namespace mx::cuda {
+namespace {
+
+constexpr int64_t kStripValues = 64 << 20;
+
+constexpr bool MultipliesInBf16(Layout layout) {
+  return layout != Layout::kF32 && layout != Layout::kF16;
+}
+
+template <class Value>
+__device__ void StoreBlock(const float (&values)[kBlock], void* rows, int64_t index) {
+  struct alignas(16) Block {
+    Value values[kBlock];
+  } narrowed;
+#pragma unroll
+  for (int i = 0; i < kBlock; ++i) Narrow(values[i], narrowed.values[i]);
+  static_cast<Block*>(rows)[index] = narrowed;
+}
+
+struct Converting {
+  Rows in;
+  const int32_t* rows;
+  int64_t mixes;
+  int64_t blocks;
+  void* out;
+};
+
+// In this and the next two kernels, a thread has one block of row blockIdx.x.
+template <class Value>
+__global__ void ConvertRows(Arguments<Converting> task) {
+  const int64_t block = ItemInY();
+  if (block >= task.blocks) return;
+  const float* in =
+      task.in[task.rows != nullptr ? task.rows[blockIdx.x] : blockIdx.x] + block * kBlock;
+  float values[kBlock];
+  LoadBlock(in, values);
+  if (task.mixes != 0) Mix(values);
+  StoreBlock<Value>(values, task.out, blockIdx.x * task.blocks + block);
+}
+
+struct Unpacking {
+  const std::byte* weights;
+  MatrixView matrix;
+  int64_t first_row;
+  void* out;
+};
+
+template <class Format>
+__global__ void UnpackRows(Arguments<Unpacking> task) {
+  const int64_t block = ItemInY();
+  if (block >= task.matrix.blocks) return;
+  float values[kBlock];
+  typename Format::Reader(task.weights, task.matrix, task.first_row + blockIdx.x)
+      .UnpackBlock(block, values);
+  using Value = std::conditional_t<Format::kQuantized, __nv_bfloat16, float>;
+  StoreBlock<Value>(values, task.out, blockIdx.x * task.matrix.blocks + block);
+}
+
+struct Embedding {
+  const std::byte* weights;
+  MatrixView table;
+  const int32_t* tokens;
+  double scale;
+  Rows out;
+};
+
+template <class Format>
+__global__ void EmbedRows(Arguments<Embedding> task) {
+  const int64_t block = ItemInY();
+  if (block >= task.table.blocks) return;
+  float values[kBlock];
+  typename Format::Reader(task.weights, task.table, task.tokens[blockIdx.x])
+      .UnpackBlock(block, values);
+  if (Format::kQuantized) Mix(values);  // its own inverse, but for the 32 that packing divided by
+#pragma unroll
+  for (int i = 0; i < kBlock; ++i) {
+    values[i] =
+        block * kBlock + i < task.out.width ? values[i] * static_cast<float>(task.scale) : 0;
+  }
+  StoreBlock<float>(values, task.out[blockIdx.x], block);
+}
+
+struct Activating {
+  Rows gate;
+  Rows up;
+  int64_t activation;
+};
+
+// The result replaces `up`, with zeros for its padding.
+__global__ void ActivateRows(Arguments<Activating> task) {
+  const int64_t i = ItemInY();
+  float* up = task.up[blockIdx.x];
+  if (i >= task.up.stride) return;
+  up[i] = i < task.up.width ? Activate(task.activation, task.gate[blockIdx.x][i], up[i]) : 0;
+}
+
+}  // namespace
+
+const void* ManyRows::Convert(Rows in, const int32_t* rows, int64_t count, Layout layout) {
+  const int64_t blocks = CeilDiv(in.width, kBlock);
+  const bool narrow = MultipliesInBf16(layout);
+  void* out = stream_.Reserve<std::byte>(converted_, count * blocks * kBlock * (narrow ? 2 : 4));
+  stream_.Launch(narrow ? ConvertRows<__nv_bfloat16> : ConvertRows<float>,
+                 {count, CeilDiv(blocks, kWarp)}, kWarp,
+                 Converting{in, rows, IsQuantized(layout) ? 1 : 0, blocks, out});
+  return out;
+}
+
+void ManyRows::Multiply(const void* in, const std::byte* weights, const RowMajorLayout& matrix,
+                        Rows out) {
+  const int64_t depth = matrix.blocks() * kBlock;
+  const bool narrow = MultipliesInBf16(matrix.layout);
+  const bool unpacks = matrix.layout != Layout::kF32 && matrix.layout != Layout::kBF16;
+  const int64_t strip = unpacks ? kStripValues / depth / 64 * 64 : matrix.rows;
+  for (int64_t first = 0; first < matrix.rows; first += strip) {
+    const int64_t rows = std::min(strip, matrix.rows - first);
+    const void* values = weights;
+    if (unpacks) {
+      void* unpacked = stream_.Reserve<std::byte>(unpacked_, rows * depth * (narrow ? 2 : 4));
+      WithFormat(matrix.layout, [&]<class Format>(Format) {
+        stream_.Launch(UnpackRows<Format>, {rows, CeilDiv(matrix.blocks(), kWarp)}, kWarp,
+                       Unpacking{weights, MatrixView::Of(matrix, 0), first, unpacked});
+      });
+      values = unpacked;
+    }
+    Gemm gemm;
+    gemm.type = narrow ? CUDA_R_16BF : CUDA_R_32F;
+    gemm.may_round = matrix.layout == Layout::kF16;
+    gemm.left = {in, depth};
+    gemm.right = {values, depth};
+    gemm.out = {out.data + first, out.stride};
+    gemm.out_rows = out.count;
+    gemm.out_columns = rows;
+    gemm.depth = depth;
+    blas_.Run(gemm);
+  }
+}
+
+void ManyRows::Project(Rows in, std::span<const Projection> projections) {
+  std::optional<Layout> converted_for;
+  const void* converted = nullptr;
+  for (const Projection& projection : projections) {
+    const DeviceWeights& weights = DeviceWeights::Of(*projection.matrix);
+    const RowMajorLayout& matrix = weights.shape.up;
+    if (converted_for != matrix.layout) converted = Convert(in, nullptr, in.count, matrix.layout);
+    converted_for = matrix.layout;
+    Multiply(converted, weights.memory.get(), matrix, projection.out);
+  }
+}
+
+void ManyRows::FeedForward(Rows in, std::span<const int32_t> rows, const DeviceWeights& block,
+                           Rows out) {
+  const BlockShape& shape = block.shape;
+  const int64_t stride = RowStride(shape.up.rows);
+  const bool gated = shape.gate.rows > 0;
+  float* hidden = stream_.Reserve<float>(hidden_, (gated ? 2 : 1) * out.count * stride);
+  const Rows up = {hidden, out.count, shape.up.rows, stride};
+  const Rows gate = gated ? up.Slice(out.count, out.count) : up;
+
+  const void* converted = Convert(in, stream_.Upload(rows), out.count, shape.up.layout);
+  Multiply(converted, block.memory.get(), shape.up, up);
+  if (gated) Multiply(converted, block.memory.get() + shape.gate_at(), shape.gate, gate);
+  stream_.Launch(ActivateRows, {out.count, CeilDiv(stride, kThreads)}, kThreads,
+                 Activating{gate, up, static_cast<int64_t>(shape.activation)});
+  Multiply(Convert(up, nullptr, out.count, shape.down.layout), block.memory.get() + shape.down_at(),
+           shape.down, out);
+}
+
+void ManyRows::Embed(const DeviceWeights& table, std::span<const int32_t> tokens, float scale,
+                     Rows out) {
+  const Embedding task = {table.memory.get(), MatrixView::Of(table.shape.up, 0),
+                          stream_.Upload(tokens), scale, out};
+  WithFormat(table.shape.up.layout, [&]<class Format>(Format) {
+    stream_.Launch(EmbedRows<Format>, {out.count, CeilDiv(task.table.blocks, kWarp)}, kWarp, task);
+  });
+}
+
+}  // namespace mx::cuda

@@ -1,0 +1,24 @@
+// The operations of Backend that need no matrix. Pointers are to device memory.
+#pragma once
+
+#include "backends/backend.h"
+#include "backends/cuda/few_rows.h"
+#include "backends/cuda/stream.h"
+
+namespace mx::cuda {
+
+void NormRows(Stream& stream, Rows in, const float* weight, float epsilon, Rows out);
+// out = kept * out + scale * in
+void BlendRows(Stream& stream, Rows in, float scale, float kept, Rows out);
+// out[to[i]] = in[from[i]] for `count` rows, where a null list means i itself.
+void CopyRows(Stream& stream, Rows in, const int32_t* from, int64_t count, const int32_t* to,
+              Rows out);
+
+// Delivers the routing's results at Finish, and returns the choices on the device. With `experts`,
+// a table of their addresses, it also writes a job for each choice, whose slot is its own index.
+const Choice* RouteRows(Stream& stream, const Routing& routing, const std::byte* const* experts,
+                        RowJob* jobs);
+void CombineRows(Stream& stream, Rows expert_outputs, const Choice* choices, int64_t per_row,
+                 float scale, Rows total);
+
+}  // namespace mx::cuda

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <memory>
+
+#include "backends/cuda/runtime.h"
+#include "backends/gpu.h"
+#include "base/memory.h"
+
+namespace mx::cuda {
+
+// What all the experts of a layer have in common, so that an address is enough to run one.
+struct BlockShape {
+  // A lone matrix is `up`.
+  RowMajorLayout gate;
+  RowMajorLayout up;
+  RowMajorLayout down;
+  Activation activation = Activation::kGatedSilu;
+
+  static BlockShape Of(const FeedForwardSource& source, WeightFormat format) {
+    return {RowMajorLayout::Of(source.gate, format), RowMajorLayout::Of(source.up, format),
+            RowMajorLayout::Of(source.down, format), source.activation};
+  }
+  bool operator==(const BlockShape&) const = default;
+
+  int64_t gate_at() const { return up.bytes(); }
+  int64_t down_at() const { return gate_at() + gate.bytes(); }
+  int64_t bytes() const { return down_at() + down.bytes(); }
+  // One kernel reads gate and up together.
+  bool runnable() const { return gate.rows == 0 || gate.layout == up.layout; }
+};
+
+struct DeviceWeights : Weights {
+  static const DeviceWeights& Of(const Weights& weights) {
+    return static_cast<const DeviceWeights&>(weights);
+  }
+  // Of a vector; null for null.
+  static const float* ValuesOf(const Weights* vector) {
+    return vector != nullptr ? reinterpret_cast<const float*>(Of(*vector).memory.get()) : nullptr;
+  }
+
+  BlockShape shape;
+  DeviceMemory memory;
+};
+
+// Brings weights to one GPU on a stream of its own, so that steps go on meanwhile.
+class WeightLoader {
+ public:
+  WeightLoader(int device, const GpuOptions& options)
+      : device_(device), options_(options), stream_(NewStream(device)) {}
+
+  std::unique_ptr<Weights> Load(const FeedForwardSource& source, WeightFormat format, bool live);
+  // Widened to F32.
+  std::unique_ptr<Weights> LoadVector(const MatrixSource& source);
+
+ private:
+  int device_;
+  const GpuOptions& options_;
+  OwnedStream stream_;
+  Buffer packed_;
+};
+
+}  // namespace mx::cuda

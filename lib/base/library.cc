@@ -1,0 +1,44 @@
+#include "base/library.h"
+
+#include <dlfcn.h>
+
+#include <cstdlib>
+
+#include "base/error.h"
+
+namespace mx {
+namespace {
+
+Path FindOwnLibrary() {
+  Dl_info info{};
+  std::error_code ignored;
+  dladdr(reinterpret_cast<const void*>(&FindOwnLibrary), &info);
+  return std::filesystem::absolute(info.dli_fname != nullptr ? info.dli_fname : "", ignored);
+}
+
+// The loader may know it by a relative path, so this is settled before the host changes folder.
+const Path kOwnLibrary = FindOwnLibrary();
+
+}  // namespace
+
+Path OwnLibraryFolder() { return kOwnLibrary.parent_path(); }
+
+void* LoadSystemFunction(const char* library, const char* name) {
+  void* handle = dlopen(library, RTLD_NOW | RTLD_LOCAL);
+  if (handle == nullptr) Fail(Code::kNotFound, "cannot load ", library, ": ", dlerror());
+  void* function = dlsym(handle, name);
+  if (function == nullptr) Fail(Code::kUnsupported, library, " is too old: it lacks ", name);
+  return function;
+}
+
+DefaultVariable::DefaultVariable(const char* name, const std::string& value) {
+  if (std::getenv(name) != nullptr) return;
+  if (setenv(name, value.c_str(), 0) != 0) Fail(Code::kOutOfMemory, "cannot set ", name);
+  added_ = name;
+}
+
+DefaultVariable::~DefaultVariable() {
+  if (added_ != nullptr) unsetenv(added_);
+}
+
+}  // namespace mx

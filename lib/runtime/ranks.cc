@@ -1,0 +1,158 @@
+#include "runtime/ranks.h"
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
+#include <nlohmann/json.hpp>
+
+#include "backends/own_plugins.h"
+#include "base/digest.h"
+#include "base/error.h"
+#include "moe/placement.h"
+#include "plugin_build.h"
+#include "runtime/rendezvous.h"
+
+namespace mx {
+namespace {
+
+// One of any rank's devices. All ranks must place experts alike, so even a rank's own device is
+// known by what it told the others.
+class RankDevice : public ExpertDevice {
+ public:
+  RankDevice(DeviceInfo info, int64_t footprint, std::unique_ptr<ExpertDevice> own)
+      : ExpertDevice(std::move(info)), footprint_(footprint), own_(std::move(own)) {}
+
+  int64_t Footprint(const ExpertSource& /*expert*/) const override { return footprint_; }
+
+  std::vector<std::shared_ptr<const Weights>> Load(std::span<const ExpertSource> experts, bool live,
+                                                   LoadProgress progress) override {
+    if (own_) return own_->Load(experts, live, progress);
+    return std::vector<std::shared_ptr<const Weights>>(experts.size());
+  }
+
+  // Rows for another rank's device go through the RankExchange instead.
+  void Submit(Rows in, std::span<const ExpertTask> tasks, Rows out) override {
+    own_->Submit(in, tasks, out);
+  }
+  double Wait() override { return own_->Wait(); }
+
+ private:
+  int64_t footprint_;
+  std::unique_ptr<ExpertDevice> own_;
+};
+
+// Of every weight's shape and type, and a sample of its values.
+int64_t Fingerprint(const Blueprint& blueprint) {
+  const ModelSpec& spec = blueprint.spec;
+  Digest digest;
+  digest.Add(Concat(spec.family->model_type, " ", static_cast<int>(spec.activation), " ",
+                    spec.moe.experts_per_token, " ", spec.norm_epsilon, " ", spec.attention.window,
+                    " ", spec.attention.scale, " ", spec.embedding_scale, " ", spec.residual_scale,
+                    " ", spec.logit_scale, " ", JoinNames(spec.rope_frequencies, std::identity())));
+  blueprint.sources.ForEachWeight([&](const MatrixSource& source, WeightFormat) {
+    std::string sample(std::min<int64_t>(source.bytes(), 256), '\0');
+    source.file->Sample(source.offset + source.bytes() / 2 - std::ssize(sample) / 2,
+                        std::as_writable_bytes(std::span(sample)));
+    digest.Add(Concat(source.rows, "x", source.columns, static_cast<int>(source.type), sample));
+  });
+  return digest.value();
+}
+
+// Of the largest expert; negative if the device cannot run them all.
+int64_t FootprintOnAll(const ExpertDevice& device, std::span<const ExpertSource> experts) {
+  int64_t largest = 0;
+  for (const ExpertSource& expert : experts) {
+    const int64_t bytes = device.Footprint(expert);
+    if (bytes < 0) return -1;
+    largest = std::max(largest, bytes);
+  }
+  return largest;
+}
+
+std::string Introduction(const Blueprint& blueprint, bool has_gpu,
+                         std::span<const std::unique_ptr<ExpertDevice>> devices) {
+  constexpr std::array kFormatNames = {"stored", "q8", "q4"};
+  nlohmann::json card = {{"version of mx", MX_PLUGIN_BUILD},
+                         {"model", Fingerprint(blueprint)},
+                         {"weights", kFormatNames[static_cast<size_t>(blueprint.options.weights)]},
+                         {"gpu", has_gpu}};
+  for (const auto& device : devices) {
+    const DeviceInfo& info = device->info();
+    card["devices"].push_back({{"name", info.name},
+                               {"kind", info.kind},
+                               {"memory", info.memory_bytes},
+                               {"speed", info.speed},
+                               {"gpu", info.is_gpu},
+                               {"footprint", FootprintOnAll(*device, blueprint.sources.experts)}});
+  }
+  return card.dump();
+}
+
+void CheckAlike(std::span<const Json> cards) {
+  int64_t devices = 0;
+  for (size_t rank = 0; rank < cards.size(); ++rank) {
+    for (const char* key : {"version of mx", "model", "weights"}) {
+      if (cards[rank][key].Text() == cards[0][key].Text()) continue;
+      Fail(Code::kInvalidArgument, "ranks 0 and ", rank, " differ in their ", key, ": ",
+           cards[0][key].Text(), " and ", cards[rank][key].Text());
+    }
+    devices += cards[rank]["devices"].Size();
+  }
+  if (devices <= kMaxDevices) return;
+  Fail(Code::kInvalidArgument, "the ranks have ", devices, " devices; the limit is ", kMaxDevices);
+}
+
+}  // namespace
+
+Ranks::Ranks(const RankOptions& options, Hardware& hardware) : hardware_(hardware) {
+  const GlooPlugin& gloo = LoadGlooPlugin();
+  const Rendezvous rendezvous(options);
+  group_ = std::make_unique<RankGroup>(
+      gloo.Connect(options, [&](const std::string& own) { return rendezvous.Share(own); }),
+      options);
+  group_->Vote(RankGroup::Topic::kMap, 0, RankGroup::Wait::kWhileAlive);  // all have read our file
+}
+
+std::vector<std::unique_ptr<ExpertDevice>> Ranks::Introduce(
+    const Blueprint& blueprint, std::vector<std::unique_ptr<ExpertDevice>> own) {
+  std::vector<Json> cards;
+  for (const std::string& text :
+       group_->Share(Introduction(blueprint, hardware_.gpus() != nullptr, own))) {
+    cards.push_back(Json::Parse(text, Concat("the introduction of rank ", cards.size())));
+  }
+  group_->Linger(RankGroup::Topic::kMap);
+  CheckAlike(cards);
+
+  std::vector<std::unique_ptr<ExpertDevice>> devices;
+  for (int rank = 0; rank < group_->count(); ++rank) {
+    for (int64_t i = 0; i < cards[rank]["devices"].Size(); ++i) {
+      const Json told = cards[rank]["devices"].Item(i);
+      const bool here = rank == group_->rank();
+      DeviceInfo info = here ? own[i]->info()
+                             : DeviceInfo{.name = told["name"].String(),
+                                          .kind = told["kind"].String(),
+                                          .memory_bytes = told["memory"].Integer(0, INT64_MAX),
+                                          .speed = told["speed"].Number(),
+                                          .is_gpu = told["gpu"].Bool(),
+                                          .remote_rank = rank};
+      info.name = Concat("rank:", rank, "/", info.name);
+      devices.push_back(std::make_unique<RankDevice>(std::move(info),
+                                                     told["footprint"].Integer(-1, INT64_MAX),
+                                                     here ? std::move(own[i]) : nullptr));
+    }
+  }
+  if (std::ranges::all_of(cards, [](const Json& card) { return card["gpu"].Bool(); })) {
+    GpuSet& set = *hardware_.gpus();
+    const std::string ticket = group_->Share(group_->rank() == 0 ? set.NewTicket() : "")[0];
+    gpus_ = set.JoinRanks(ticket, group_->rank(), group_->count());
+  }
+  return devices;
+}
+
+void Ranks::WaitForAll() {
+  group_->Vote(RankGroup::Topic::kLeaving, 0, RankGroup::Wait::kWhileAlive);
+  group_->Linger(RankGroup::Topic::kLeaving);
+}
+
+}  // namespace mx

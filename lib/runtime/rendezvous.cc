@@ -1,0 +1,86 @@
+#include "runtime/rendezvous.h"
+
+#include <cstring>
+#include <random>
+
+#include "base/error.h"
+
+namespace mx {
+namespace {
+
+constexpr int64_t kMaxCardBytes = 1 << 16;
+constexpr std::chrono::milliseconds kPollInterval{5};
+
+// A killed run may have left its files, so a card also lists the random number that its writer has
+// seen on each rank's card. One that has the reader's own number was written in this run.
+struct Card {
+  std::vector<uint64_t> numbers;
+  std::string text;
+
+  std::string Bytes() const {
+    return Concat(
+        static_cast<char>(numbers.size()),
+        std::string_view(reinterpret_cast<const char*>(numbers.data()), 8 * numbers.size()), text);
+  }
+
+  // With all zeros if it is missing, or is for another count of ranks.
+  static Card Read(const Path& path, size_t count) {
+    Card card = {std::vector<uint64_t>(count), {}};
+    std::string bytes;
+    try {
+      bytes = ReadFile(path, kMaxCardBytes);
+    } catch (const Error& error) {
+      if (error.code() != Code::kNotFound) throw;
+    }
+    if (bytes.size() <= 8 * count || bytes[0] != static_cast<char>(count)) return card;
+    std::memcpy(card.numbers.data(), &bytes[1], 8 * count);
+    card.text = bytes.substr(1 + 8 * count);
+    return card;
+  }
+};
+
+}  // namespace
+
+Rendezvous::Rendezvous(const RankOptions& options) : options_(options) {
+  std::error_code error;
+  std::filesystem::create_directories(options.rendezvous, error);
+  if (!IsFolder(options.rendezvous)) {
+    Fail(Code::kIo, "cannot make the folder ", options.rendezvous.string(), ": ", error.message());
+  }
+}
+
+Rendezvous::~Rendezvous() {
+  std::error_code ignored;
+  std::filesystem::remove(FileOf(options_.rank), ignored);
+}
+
+Path Rendezvous::FileOf(int rank) const { return options_.rendezvous / Concat("mx-rank-", rank); }
+
+std::vector<std::string> Rendezvous::Share(const std::string& own) const {
+  const Clock::time_point deadline = Clock::now() + options_.timeout;
+  std::random_device random;
+  Card mine = {std::vector<uint64_t>(options_.count), own};
+  mine.numbers[options_.rank] = std::uniform_int_distribution<uint64_t>(1)(random);
+  std::vector<std::string> texts(options_.count, own);
+  std::vector<bool> met(options_.count);
+  met[options_.rank] = true;
+  for (std::string written;; std::this_thread::sleep_for(kPollInterval)) {
+    std::vector<int> missing;
+    for (int peer = 0; peer < options_.count; ++peer) {
+      if (met[peer]) continue;
+      const Card card = Card::Read(FileOf(peer), options_.count);
+      mine.numbers[peer] = card.numbers[peer];
+      met[peer] = card.numbers[options_.rank] == mine.numbers[options_.rank];
+      texts[peer] = card.text;
+      if (!met[peer]) missing.push_back(peer);
+    }
+    if (written != mine.Bytes()) WriteFileAtomically(FileOf(options_.rank), written = mine.Bytes());
+    if (missing.empty()) return texts;
+    if (Clock::now() < deadline) continue;
+    Fail(Code::kDevice, "rank ", JoinNames(missing, std::identity()), " of ", options_.count,
+         " did not join within ", Milliseconds(options_.timeout), " ms, in ",
+         options_.rendezvous.string());
+  }
+}
+
+}  // namespace mx
