@@ -50,19 +50,19 @@ def time_mx(model: object, weights: str, threads: int, work: Work) -> tuple[floa
     )
 
 
-@torch.inference_mode()
 def time_transformers(model: Any, work: Work) -> tuple[float, float]:
     """A bare loop on random tokens, as mx is timed. `generate` is slower."""
     source = torch.randint(VOCABULARY, (work.batch, work.source))
     tokens = torch.randint(VOCABULARY, (work.answer + 1, work.batch, 1))
-    times = [time.perf_counter()]
-    encoded = model.encoder(source)
-    cache = None
-    for token in tokens:
-        output = model(encoder_outputs=encoded, decoder_input_ids=token, past_key_values=cache)
-        output.logits.argmax(-1)
-        cache = output.past_key_values
-        times.append(time.perf_counter())
+    with torch.inference_mode():
+        times = [time.perf_counter()]
+        encoded = model.encoder(source)
+        cache = None
+        for token in tokens:
+            output = model(encoder_outputs=encoded, decoder_input_ids=token, past_key_values=cache)
+            output.logits.argmax(-1)
+            cache = output.past_key_values
+            times.append(time.perf_counter())
     return times[1] - times[0], times[-1] - times[1]
 
 

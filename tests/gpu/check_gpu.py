@@ -37,13 +37,13 @@ MIXTRAL_8X7B = {
 ONE_CARD = {"NCCL_NET": "Socket", "NCCL_P2P_DISABLE": "1", "NCCL_SHM_DISABLE": "1"}
 
 
-def score_command(folder):
-    source = ["--source-ids", id_list(SOURCE)] if "switch" in folder.name else []
-    return ["score", str(folder), "--ids", id_list(IDS), *source]
+def score_command(folder, source=SOURCE):
+    encoded = ["--source-ids", id_list(source)] if "switch" in folder.name else []
+    return ["score", str(folder), "--ids", id_list(IDS), *encoded]
 
 
-def score(folder, *options):
-    return np.array(mx_json(*score_command(folder), *options)["logprobs"])
+def score(folder, *options, source=SOURCE):
+    return np.array(mx_json(*score_command(folder, source), *options)["logprobs"])
 
 
 def save_models(scratch):
@@ -82,15 +82,24 @@ def small_models(scratch, models):
         both = score(folder, "--devices", "cuda:0=600K,cpu:0", "--kv", "f32")
         assert np.abs(both - models[folder]).max() < 1e-3
         for weights in ("q8", "q4"):
-            # The weights are the CPU's own, but activations may be rounded differently.
-            on_cpu = np.median(np.abs(score(folder, "--weights", weights) - models[folder]))
-            for chunk in (512, 4):
-                actual = score(folder, *GPU, "--weights", weights, "--batch-tokens", chunk)
-                error = np.median(np.abs(actual - models[folder]))
-                print(
-                    f"{folder.name}, {weights}, {chunk} rows: median {error:.1e}, CPU {on_cpu:.1e}"
+            options = ["--weights", weights, "--kv", "f32"]
+            # cuBLAS has the CPU's weights and finer activations, so it should be no less exact.
+            cpu, gpu = (
+                np.median(np.abs(score(folder, *options, *on) - models[folder])) for on in ([], GPU)
+            )
+            # The decoding kernels round as the CPU does.
+            few = [*options, "--batch-tokens", 4]
+            gap = np.median(
+                np.abs(
+                    score(folder, *few, *GPU, source=SOURCE[:9])
+                    - score(folder, *few, source=SOURCE[:9])
                 )
-                assert error < 1.25 * on_cpu
+            )
+            print(
+                f"{folder.name}, {weights}: error {gpu:.1e} (CPU {cpu:.1e}); decode {gap:.1e} from the CPU"
+            )
+            assert gpu < 1.25 * cpu
+            assert gap < cpu / 4
 
 
 def sanitizer(scratch, models):
