@@ -2,6 +2,7 @@
 
 #include <dlfcn.h>
 #include <sched.h>
+#include <sys/auxv.h>
 
 #include <algorithm>
 #include <cstdlib>
@@ -14,6 +15,7 @@
 
 #include "base/arithmetic.h"
 #include "base/error.h"
+#include "base/processor.h"
 
 namespace mx {
 namespace {
@@ -150,6 +152,14 @@ std::vector<NumaNode> NumaNodes(const Path& root) {
     if (!cpus.empty()) nodes.push_back({id, cpus, KilobytesIn(node / "meminfo", "MemTotal:")});
   }
   return nodes;
+}
+
+bool HasArmDotProduct() {
+#ifdef __aarch64__
+  return (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0;
+#else
+  return false;
+#endif
 }
 
 void* LoadFunction(const Path& library, const char* name) {

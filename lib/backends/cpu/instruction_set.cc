@@ -6,6 +6,7 @@
 #include <hwy/targets.h>
 
 #include "base/error.h"
+#include "base/processor.h"
 #include "base/system.h"
 
 namespace mx::cpu {
@@ -28,27 +29,38 @@ const char* NameOf(int64_t target) {
   }
 }
 
-const std::vector<int64_t>& RunnableTargets() {
-  static const std::vector<int64_t> targets = hwy::SupportedAndGeneratedTargets();
-  return targets;
+struct Kernels {
+  const char* name;
+  int64_t target;
+};
+
+// Best first.
+std::vector<Kernels> RunnableKernels() {
+  std::vector<Kernels> runnable;
+  for (const int64_t target : hwy::SupportedAndGeneratedTargets()) {
+    if (target == HWY_NEON && HasArmDotProduct()) runnable.push_back({"neon-dot", target});
+    runnable.push_back({NameOf(target), target});
+  }
+  return runnable;
 }
 
-int64_t ChooseTarget() {
+const char* ChooseKernels() {
   const auto wanted = Environment("MX_CPU_ISA");
-  for (const int64_t target : RunnableTargets()) {
-    if (wanted && *wanted != NameOf(target)) continue;
+  const std::vector<Kernels> runnable = RunnableKernels();
+  for (const auto& [name, target] : runnable) {
+    if (wanted && *wanted != name) continue;
     hwy::SetSupportedTargetsForTest(target);  // Highway's only way to pin a target
-    return target;
+    return name;
   }
-  Fail(Code::kUnsupported, "MX_CPU_ISA is '", wanted.value_or(""),
-       "', but this processor runs: ", JoinNames(RunnableTargets(), NameOf));
+  Fail(Code::kUnsupported, "MX_CPU_ISA is '", wanted.value_or(""), "', but this processor runs: ",
+       JoinNames(runnable, [](const Kernels& kernels) { return kernels.name; }));
 }
 
 }  // namespace
 
 const char* InstructionSet() {
-  static const int64_t target = ChooseTarget();
-  return NameOf(target);
+  static const char* const name = ChooseKernels();
+  return name;
 }
 
 }  // namespace mx::cpu

@@ -7,6 +7,9 @@
 #define MX_BACKENDS_CPU_QUANTIZED_INL_H
 #endif
 
+#include <string_view>
+
+#include "backends/cpu/instruction_set.h"
 #include "backends/cpu/layout.h"
 #include "backends/cpu/simd-inl.h"
 
@@ -76,10 +79,18 @@ struct BlockDot {
 #else
   static HWY_INLINE Ints Widen(Ints sum) { return sum; }
   static HWY_INLINE Ints Add(Ints sum, Ints weights, Ints activations) {
+#if HWY_TARGET == HWY_NEON
+    const int8x16_t left = vreinterpretq_s8_s32(weights.raw);
+    const int8x16_t right = vreinterpretq_s8_s32(activations.raw);
+    const int16x8_t pairs = vpaddq_s16(vmull_s8(vget_low_s8(left), vget_low_s8(right)),
+                                       vmull_high_s8(left, right));  // at most 2 x 128 x 127
+    return Ints(vpadalq_s16(sum.raw, pairs));
+#else
     for (int i = 0; i < 4; ++i) {
       sum = sum + hn::Mul(SignedByte(weights, i), SignedByte(activations, i));
     }
     return sum;
+#endif
   }
 #endif
   static HWY_INLINE Ints Finish(Ints sum, int32_t offset) {
@@ -87,6 +98,20 @@ struct BlockDot {
   }
 #endif
 };
+
+#if HWY_TARGET == HWY_NEON
+// For processors with Armv8.2's dot product, which Highway has no target for. In assembly, the
+// instruction cannot spread to code that the others run.
+template <int kBits>
+struct BlockDotWithSdot : BlockDot<kBits> {
+  static HWY_INLINE Ints Add(Ints sum, Ints weights, Ints activations) {
+    asm(".arch armv8.2-a+dotprod\n\tsdot %0.4s, %1.16b, %2.16b"
+        : "+w"(sum.raw)
+        : "w"(weights.raw), "w"(activations.raw));
+    return sum;
+  }
+};
+#endif
 
 // Weights and activations are both mixed by a 32-point Hadamard transform before rounding. That
 // only multiplies their dot product by 32, and spreads an outlier over its block instead of letting
@@ -120,8 +145,9 @@ HWY_INLINE Floats DecodeScale(Ints top_byte, Ints base) {
 // A mixed weight is scale * (stored value - kZero). A panel is a vector of its rows' bases; then,
 // for every four blocks, a vector of their scales and the blocks' values. Each lane of those holds
 // a step's four columns; with 4 bits, one step is in the low nibbles and the next in the high.
-template <int kBitWidth>
+template <int kBitWidth, class DotProduct = BlockDot<kBitWidth>>
 struct Quantized {
+  using Dot = DotProduct;
   static constexpr int kBits = kBitWidth;
   static constexpr int kZero = kBits == 4 ? 8 : 0;
 
@@ -148,6 +174,15 @@ struct Quantized {
 template <class Format>
 concept QuantizedFormat = requires { Format::kBits; };
 
+template <template <class> class Job, int kBits, class... Arguments>
+void WithQuantized(const Arguments&... arguments) {
+#if HWY_TARGET == HWY_NEON
+  static const bool has_sdot = InstructionSet() == std::string_view("neon-dot");
+  if (has_sdot) return Job<Quantized<kBits, BlockDotWithSdot<kBits>>>::Run(arguments...);
+#endif
+  Job<Quantized<kBits>>::Run(arguments...);
+}
+
 // Calls Job<Format>::Run(arguments...) with the type that describes `layout`.
 template <template <class> class Job, class... Arguments>
 void WithFormat(Layout layout, const Arguments&... arguments) {
@@ -159,9 +194,9 @@ void WithFormat(Layout layout, const Arguments&... arguments) {
     case Layout::kBF16:
       return Job<BF16>::Run(arguments...);
     case Layout::kQ8:
-      return Job<Quantized<8>>::Run(arguments...);
+      return WithQuantized<Job, 8>(arguments...);
     case Layout::kQ4:
-      return Job<Quantized<4>>::Run(arguments...);
+      return WithQuantized<Job, 4>(arguments...);
   }
 }
 

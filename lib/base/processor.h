@@ -1,0 +1,8 @@
+// Features of the processor that only the operating system can report.
+#pragma once
+
+namespace mx {
+
+bool HasArmDotProduct();
+
+}  // namespace mx
