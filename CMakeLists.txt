@@ -1,7 +1,10 @@
 cmake_minimum_required(VERSION 3.22)
-project(mx VERSION 0.1.0 LANGUAGES C CXX)
+project(mx VERSION 0.1.0 DESCRIPTION "Mixture-of-Experts inference for embedding" LANGUAGES C CXX)
 
 option(MX_BUILD_TESTS "Build the tests and examples" OFF)
+option(MX_MINIMAL "Build only the static library, with no plugins and no command" OFF)
+option(MX_STATIC_RUNTIME "Link the C++ runtime in, for machines whose own is older" OFF)
+set(MX_BINDINGS "" CACHE STRING "Languages to build bindings for: any of python;java;csharp")
 set(MX_SANITIZE "" CACHE STRING "Value for -fsanitize, such as address,undefined or thread")
 
 if(NOT CMAKE_BUILD_TYPE)
@@ -18,7 +21,6 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
 set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
-set(CMAKE_INSTALL_RPATH "$ORIGIN/../lib")
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 
@@ -32,15 +34,21 @@ if(MX_SANITIZE)
                       -Wno-maybe-uninitialized)  # instrumentation sets it off wrongly
   add_link_options(-fsanitize=${MX_SANITIZE})
 endif()
+if(MX_STATIC_RUNTIME)
+  add_link_options(-static-libstdc++ LINKER:--exclude-libs,libstdc++.a)
+endif()
+if(MX_MINIMAL)
+  set(MX_WITH_CUDA OFF CACHE BOOL "" FORCE)
+  set(MX_WITH_GLOO OFF CACHE BOOL "" FORCE)
+endif()
 
 include(packaging/cmake/Dependencies.cmake)
 include(packaging/cmake/Layer.cmake)
 
 add_subdirectory(lib)
+include(packaging/cmake/Licenses.cmake)
 add_subdirectory(bindings)
-
-install(TARGETS mx mx_cli LIBRARY DESTINATION lib RUNTIME DESTINATION bin)
-install(DIRECTORY include/ bindings/cpp/include/ DESTINATION include)
+include(packaging/cmake/Install.cmake)
 
 if(MX_BUILD_TESTS)
   enable_testing()

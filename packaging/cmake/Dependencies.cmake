@@ -4,7 +4,22 @@ set(MX_DEPS_DIR ${PROJECT_BINARY_DIR}/deps CACHE PATH
 set(MX_DEPS_ARCHIVES "" CACHE PATH "A folder that already holds their source archives")
 
 find_package(Threads REQUIRED)
-find_package(nlohmann_json 3.10 REQUIRED)
+
+set(deps_options -DMX_DEPS_ARCHIVES=${MX_DEPS_ARCHIVES})
+if(CMAKE_TOOLCHAIN_FILE)
+  list(APPEND deps_options --toolchain ${CMAKE_TOOLCHAIN_FILE})
+endif()
+if(DEFINED MX_WITH_GLOO)
+  list(APPEND deps_options -DMX_WITH_GLOO=${MX_WITH_GLOO})
+endif()
+
+# AVX3_DL is AVX-512 with VNNI. SSSE3 would add build time for machines that SCALAR covers.
+set(highway_definitions HWY_STATIC_DEFINE HWY_WANT_AVX3_DL "HWY_DISABLED_TARGETS=(HWY_SSSE3)")
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
+  # Turns off Highway's detection on Arm, which adds SVE and takes NEON only together with AES.
+  list(APPEND highway_definitions TOOLCHAIN_MISS_SYS_AUXV_H)
+  list(APPEND deps_options -DCMAKE_CXX_FLAGS=-DTOOLCHAIN_MISS_SYS_AUXV_H)
+endif()
 
 include(ProcessorCount)
 ProcessorCount(jobs)
@@ -12,9 +27,13 @@ file(MAKE_DIRECTORY ${MX_DEPS_DIR})
 set(log ${MX_DEPS_DIR}/build.log)
 message(STATUS "Building third-party libraries (a few minutes, once); see ${log}")
 execute_process(
+  COMMAND ${CMAKE_COMMAND} -DMX_DEPS_ARCHIVES=${MX_DEPS_ARCHIVES}
+          -P ${PROJECT_SOURCE_DIR}/packaging/deps/HeaderLibraries.cmake
+  WORKING_DIRECTORY ${MX_DEPS_DIR} COMMAND_ERROR_IS_FATAL ANY)
+execute_process(
   COMMAND ${CMAKE_COMMAND} -S ${PROJECT_SOURCE_DIR}/packaging/deps -B ${MX_DEPS_DIR}
-          -G ${CMAKE_GENERATOR} -DMX_DEPS_ARCHIVES=${MX_DEPS_ARCHIVES} -Wno-deprecated
-          --no-warn-unused-cli
+          -G ${CMAKE_GENERATOR} -DCMAKE_MAKE_PROGRAM=${CMAKE_MAKE_PROGRAM} ${deps_options}
+          -Wno-deprecated --no-warn-unused-cli
   OUTPUT_FILE ${log} COMMAND_ERROR_IS_FATAL ANY)
 execute_process(COMMAND ${CMAKE_COMMAND} --build ${MX_DEPS_DIR} --parallel ${jobs}
                 OUTPUT_FILE ${log} COMMAND_ERROR_IS_FATAL ANY)
@@ -39,8 +58,14 @@ target_include_directories(deps::sentencepiece INTERFACE ${MX_DEPS_DIR}/src/sent
 target_compile_definitions(deps::sentencepiece INTERFACE _USE_INTERNAL_STRING_VIEW)
 target_compile_definitions(deps::pcre2 INTERFACE PCRE2_CODE_UNIT_WIDTH=8 PCRE2_STATIC)
 target_compile_definitions(deps::utf8proc INTERFACE UTF8PROC_STATIC)
-# AVX3_DL is AVX-512 with VNNI. SSSE3 would add build time for machines that SCALAR covers.
-target_compile_definitions(deps::highway INTERFACE
-  HWY_STATIC_DEFINE HWY_WANT_AVX3_DL "HWY_DISABLED_TARGETS=(HWY_SSSE3)")
+target_compile_definitions(deps::highway INTERFACE ${highway_definitions})
+
+function(mx_import_headers name source)
+  add_library(${name} INTERFACE IMPORTED GLOBAL)
+  target_include_directories(${name} INTERFACE ${MX_DEPS_DIR}/src/${source}/include)
+endfunction()
+
+mx_import_headers(nlohmann_json::nlohmann_json nlohmann-json3)
+mx_import_headers(CLI11::CLI11 cli11)
 
 set(MX_PROTOC ${MX_DEPS_DIR}/protoc)
