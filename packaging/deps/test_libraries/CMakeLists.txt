@@ -3,9 +3,12 @@ cmake_minimum_required(VERSION 3.22)
 project(mx_test_libraries LANGUAGES C CXX)
 include(../Sources.cmake)
 
-unpack_source(rapidcheck
-  https://deb.debian.org/debian/pool/main/r/rapidcheck/rapidcheck_0~1033-08b5058.orig.tar.xz
-  ebb215f93a10cf1c48367b7fdd33dbba68724ead11126b94eeefa215a20bebf4)
+# Both are the distribution's own versions, as in a native build.
+if(NOT EXISTS ${CMAKE_BINARY_DIR}/src/rapidcheck)
+  download_through_apt(rapidcheck ${CMAKE_BINARY_DIR})
+  file(GLOB archive ${CMAKE_BINARY_DIR}/rapidcheck_*.orig.tar.*)
+  file(ARCHIVE_EXTRACT INPUT ${archive} DESTINATION ${CMAKE_BINARY_DIR}/src/rapidcheck)
+endif()
 
 set(CMAKE_CXX_STANDARD 17)
 set(CMAKE_UNITY_BUILD ON)

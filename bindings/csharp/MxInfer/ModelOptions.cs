@@ -1,0 +1,86 @@
+using System.Runtime.ExceptionServices;
+using System.Runtime.InteropServices;
+
+namespace MxInfer;
+
+/// <summary>How a model is loaded. Zero means the default; see mx_model_options in mx.h.</summary>
+public sealed record ModelOptions
+{
+    private delegate int ProgressFunction(nint userData, long doneBytes, long totalBytes);
+
+    /// <summary>Rounds the weights while loading. Default: as stored.</summary>
+    public Weights Weights { get; init; }
+    /// <summary>How the KV cache is kept. Default: F16.</summary>
+    public KvType Kv { get; init; }
+    /// <summary>CPU threads. Default: one for each physical core.</summary>
+    public int Threads { get; init; }
+    /// <summary>The most tokens in one forward pass. Default: 512.</summary>
+    public int MaxBatchTokens { get; init; }
+    /// <summary>The most tokens in a session. Default: the checkpoint's limit.</summary>
+    public long ContextLength { get; init; }
+    /// <summary>Bytes of host memory for weights, workspace and KV caches together.</summary>
+    public long MemoryLimit { get; init; }
+    /// <summary>Where experts may live, such as "cpu:0,cuda:0". Default: "cpu:0".</summary>
+    public string? Devices { get; init; }
+    /// <summary>Where experts start out.</summary>
+    public ExpertMap? ExpertMap { get; init; }
+    /// <summary>Gets bytes done and bytes in all. What it throws cancels the load.</summary>
+    public Action<long, long>? Progress { get; init; }
+    /// <summary>The tokens that an encoder's expert serves; a negative count removes the limit.</summary>
+    public long ExpertCapacity { get; init; }
+    /// <summary>Limits each expert to this multiple of an even share of the tokens.</summary>
+    public double CapacityFactor { get; init; }
+    /// <summary>Makes this process one of several that share the experts.</summary>
+    public Ranks? Ranks { get; init; }
+    /// <summary>Whether weights are made up from config.json alone, for timing.</summary>
+    public bool RandomWeights { get; init; }
+
+    internal void WithStruct(Action<mx_model_options> call, CancellationToken cancellationToken)
+    {
+        using NativeHandle.Lease map = ExpertMap?.Handle.Take() ?? default;
+        using var native = new mx_model_options
+        {
+            weights = (int)Weights,
+            kv = (int)Kv,
+            threads = Threads,
+            max_batch_tokens = MaxBatchTokens,
+            context_length = ContextLength,
+            memory_limit = MemoryLimit,
+            expert_map = map,
+            expert_capacity = ExpertCapacity,
+            capacity_factor = CapacityFactor,
+            random_weights = RandomWeights ? 1 : 0,
+        };
+        native.devices = Devices;
+        Ranks?.ApplyTo(native);
+
+        // An exception cannot pass through native frames, so it waits here until the call returns.
+        ExceptionDispatchInfo? thrown = null;
+        ProgressFunction report = (_, doneBytes, totalBytes) =>
+        {
+            try
+            {
+                cancellationToken.ThrowIfCancellationRequested();
+                Progress?.Invoke(doneBytes, totalBytes);
+            }
+            catch (Exception exception)
+            {
+                thrown ??= ExceptionDispatchInfo.Capture(exception);
+            }
+            return thrown is null ? 0 : 1;
+        };
+        native.set_progress(Marshal.GetFunctionPointerForDelegate(report));
+        try
+        {
+            call(native);
+        }
+        catch (OperationCanceledException) when (thrown is not null)
+        {
+            thrown.Throw();
+        }
+        finally
+        {
+            GC.KeepAlive(report);
+        }
+    }
+}

@@ -1,0 +1,34 @@
+"""What a step gives."""
+
+import enum
+from typing import Any, NamedTuple
+
+from . import _native
+
+
+class Finish(enum.IntEnum):
+    """Why an answer ended. `NONE` is false."""
+
+    NONE = _native.MX_FINISH_NONE
+    STOP_TOKEN = _native.MX_FINISH_STOP_TOKEN
+    STOP_STRING = _native.MX_FINISH_STOP_STRING
+    MAX_TOKENS = _native.MX_FINISH_MAX_TOKENS
+    CONTEXT_FULL = _native.MX_FINISH_CONTEXT_FULL
+
+
+class Token(NamedTuple):
+    """One generated token."""
+
+    id: int
+    logprob: float
+    """Under the model itself, before any sampling stage."""
+    text: str
+    """Whole characters; empty while a character or a possible stop string is unfinished."""
+    finish: Finish
+
+
+_FINISHES = {finish.value: finish for finish in Finish}
+
+
+def to_token(struct: Any) -> Token:
+    return Token(struct.id, struct.logprob, struct.whole_text(), _FINISHES[struct.finish])
