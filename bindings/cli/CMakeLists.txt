@@ -1,5 +1,3 @@
-find_package(CLI11 REQUIRED)
-
 add_executable(mx_cli
   batch.cc bench.cc experts.cc heat_map.cc inputs.cc inspect.cc main.cc
   ranks.cc run.cc terminal.cc)

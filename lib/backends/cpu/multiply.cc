@@ -51,7 +51,7 @@ struct Tile {
 
 template <QuantizedFormat Format, int kPanels, int kInputs>
 HWY_INLINE void AddBlock(const Tile& tile, int64_t column, Floats (&sums)[kPanels][kInputs]) {
-  using Dot = BlockDot<Format::kBits>;
+  using Dot = typename Format::Dot;
   const int64_t block = column / kBlock;
   const ActivationBlock* inputs[kInputs];
   Ints dots[kPanels][kInputs];
