@@ -1,11 +1,12 @@
 set(CMAKE_C_STANDARD 99)
 set(CMAKE_C_EXTENSIONS OFF)
 
-add_executable(example_stream c/stream.c)
-target_link_libraries(example_stream PRIVATE mx::mx)
-
-add_executable(example_rebalance cpp/rebalance.cc)
-target_link_libraries(example_rebalance PRIVATE mx::cpp)
+foreach(task IN ITEMS stream serve rebalance)
+  add_executable(example_${task}_c c/${task}.c)
+  target_link_libraries(example_${task}_c PRIVATE mx::mx Threads::Threads)
+  add_executable(example_${task} cpp/${task}.cc)
+  target_link_libraries(example_${task} PRIVATE mx::cpp Threads::Threads)
+endforeach()
 
 add_library(example_backend OBJECT plugin/example_backend.c)
 target_link_libraries(example_backend PUBLIC mx_headers m)

@@ -1,0 +1,38 @@
+import zipfile
+
+import pytest
+from libmx import BUILD
+from programs import ROOT, WARNINGS, Installation, run
+
+
+@pytest.fixture(scope="session")
+def installation(tmp_path_factory):
+    return Installation.of_build(BUILD, tmp_path_factory.mktemp("installed"))
+
+
+@pytest.fixture(scope="session")
+def materials(tmp_path_factory, tiny_mixtral):
+    """A folder of what each language's own tests work on."""
+    from random_models import byte_tokenizer, random_model
+    from random_t5 import random_t5
+
+    folder = tmp_path_factory.mktemp("matériel 材料 😀")
+    (folder / "mixtral").symlink_to(tiny_mixtral)
+    models = {
+        "switch": random_t5(),
+        # A prompt that fills this one's context takes many seconds.
+        "slow": random_model("mixtral", max_position_embeddings=1 << 17),
+    }
+    for name, model in models.items():
+        model.save_pretrained(folder / name)
+        byte_tokenizer().save(str(folder / name / "tokenizer.json"))
+
+    with (folder / "packed").open("wb") as packed:  # a ZIP at offset 100
+        with zipfile.ZipFile(folder / "mixtral.zip", "w") as archive:
+            for file in tiny_mixtral.iterdir():
+                archive.write(file, file.name)
+        packed.write(bytes(100) + (folder / "mixtral.zip").read_bytes())
+
+    plugin = [ROOT / "examples/plugin/example_backend.c", "-lm", "-o", folder / "plugin.so"]
+    run("cc", "-O2", *WARNINGS, "-shared", "-fPIC", f"-I{ROOT}/include", *plugin)
+    return folder

@@ -1,0 +1,47 @@
+"""Talks to the programs in drivers/, which do the same work in C and through each binding.
+
+A driver loads `MODEL WEIGHTS`, then answers each line of input with a number of seconds:
+  threads N STEPS   N threads each take STEPS steps of a session of their own
+  streams N STEPS   one thread starts N asynchronous streams of STEPS steps
+  cold 1 STEPS      the median step whose pass has just been run by an evaluation
+  warm 1 STEPS      the mean step, with its rewind, that chooses again from the same logits
+  closed 1 COUNT    COUNT sessions each take a step and are closed
+  dropped 1 COUNT   likewise, but they are left to the collector
+"""
+
+import re
+import subprocess
+from pathlib import Path
+from typing import Self
+
+from programs import Command, Installation, environment, source_of
+
+LANGUAGES = ["c", "python", "java", "csharp"]
+
+
+def build_driver(installation: Installation, language: str, folder: Path) -> Command:
+    return installation.build(source_of(Path(__file__).parent / "drivers", "drive", language), folder)
+
+
+class Driver:
+    def __init__(self, command: Command, model: str | Path, weights: str = "stored") -> None:
+        pipe = subprocess.PIPE
+        self._process = subprocess.Popen(
+            [*command, model, weights], stdin=pipe, stdout=pipe, text=True, env=environment()
+        )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._process.communicate()
+        assert self._process.returncode == 0
+
+    def ask(self, work: str, workers: int, count: int) -> float:
+        assert self._process.stdin and self._process.stdout  # noqa: PT018
+        print(work, workers, count, file=self._process.stdin, flush=True)
+        return float(self._process.stdout.readline())
+
+    def peak_megabytes(self) -> float:
+        status = Path(f"/proc/{self._process.pid}/status").read_text()
+        return int(re.findall(r"VmHWM:\s*(\d+)", status)[0]) / 1024

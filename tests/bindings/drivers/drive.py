@@ -1,0 +1,75 @@
+"""See ../driver.py."""
+
+import asyncio
+import statistics
+import sys
+import threading
+from time import perf_counter
+
+import mxinfer
+
+model = mxinfer.Model(sys.argv[1], weights="q4" if sys.argv[2] == "q4" else "stored")
+
+
+def open_session(first_id, steps):
+    return model.stream([first_id], ignore_eos=True, max_tokens=steps)
+
+
+def run_threads(sessions):
+    threads = [threading.Thread(target=list, args=[session]) for session in sessions]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+
+
+async def run_streams(sessions):
+    async def finish_answer(session):
+        async for _ in session:
+            pass
+
+    await asyncio.gather(*map(finish_answer, sessions))
+
+
+def cold_step(session):
+    session.evaluate()
+    start = perf_counter()
+    session.step()
+    return perf_counter() - start
+
+
+def warm_step(session, steps):
+    session.evaluate()
+    start = perf_counter()
+    for _ in range(steps):
+        session.step()
+        session.rewind(1)
+    return (perf_counter() - start) / steps
+
+
+def perform(work, sessions, count):
+    start = perf_counter()
+    match work:
+        case "cold":
+            return statistics.median(cold_step(sessions[0]) for _ in range(count))
+        case "warm":
+            return warm_step(sessions[0], count)
+        case "threads":
+            run_threads(sessions)
+        case "streams":
+            runner.run(run_streams(sessions))
+        case _:
+            for _ in range(count):
+                session = open_session(5, 1)
+                session.step()
+                if work == "closed":
+                    session.close()
+    return perf_counter() - start
+
+
+with asyncio.Runner() as runner:
+    for line in sys.stdin:
+        work, workers, count = line.split()
+        sessions = [open_session(5 + i, int(count)) for i in range(int(workers))]
+        print(perform(work, sessions, int(count)), flush=True)
+        sessions.clear()
