@@ -6,7 +6,7 @@ set(generated ${CMAKE_CURRENT_BINARY_DIR}/generated)
 mx_generate_wrapper(wrapper python ${generated} -module _native -interface _mx)
 
 Python_add_library(mx_python_module MODULE ${wrapper})
-target_compile_definitions(mx_python_module PRIVATE Py_LIMITED_API=0x030b0000)
+target_compile_definitions(mx_python_module PRIVATE Py_LIMITED_API=0x030b0000 SWIG_TYPE_TABLE=mx)
 set_target_properties(mx_python_module PROPERTIES OUTPUT_NAME _mx SUFFIX .abi3.so)
 mx_link_wrapper(mx_python_module "$ORIGIN/lib")
 

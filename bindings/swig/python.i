@@ -64,13 +64,20 @@ MX_ARRAY(float*, float, "f", PyBUF_WRITABLE)
 }
 %typemap(freearg) const char* "Py_XDECREF(encoded$argnum);"
 
-%typemap(out) mx_string "$result = PyUnicode_FromStringAndSize($1.data, $1.length);"
+// These two are returned as tuples, since reading a struct takes a call for each field. A
+// completion is its session and its failure, which is None or an exception.
+%ignore mx_token;
+%ignore mx_completion;
+%typemap(in, numinputs=0) mx_token* (mx_token value) "$1 = &(value = MX_INIT(mx_token));"
+%typemap(in, numinputs=0) mx_completion* (mx_completion value) "$1 = &(value = MX_INIT(mx_completion));"
+%typemap(argout) mx_token* "$result = AddOutput($result, ToTuple(*$1));"
+%typemap(argout) mx_completion* "$result = AddOutput($result, ToTuple(*$1));"
 
 %ignore mx_error_code;
 %ignore mx_error_message;
 %ignore mx_error_free;
 %typemap(out) mx_error* {
-  if (Raise($1)) SWIG_fail;
+  if (!Succeeded($1)) SWIG_fail;
   $result = SWIG_Py_Void();
 }
 

@@ -35,8 +35,10 @@ class ArrayView {
     if (PyObject_GetBuffer(array, &view_, flags | PyBUF_C_CONTIGUOUS | PyBUF_FORMAT) != 0) {
       return false;
     }
-    if (view_.itemsize == item_size && std::strchr(formats, view_.format[0]) != nullptr) return true;
-    PyErr_Format(PyExc_TypeError, "expected an array of '%c', not of '%s'", formats[0], view_.format);
+    if (view_.itemsize == item_size && std::strchr(formats, view_.format[0]) != nullptr)
+      return true;
+    PyErr_Format(PyExc_TypeError, "expected an array of '%c', not of '%s'", formats[0],
+                 view_.format);
     return false;
   }
 
@@ -53,19 +55,37 @@ inline PyObject* AddOutput(PyObject* result, PyObject* output) {
   return output;
 }
 
-// Returns whether there was an error. An exception from the progress callback takes its place.
-inline bool Raise(mx_error* error) {
-  if (error == nullptr) return false;
-  if (PyErr_Occurred() == nullptr) {
-    PyObject* errors = PyImport_ImportModule("mxinfer._errors");
-    if (errors != nullptr) {
-      Py_XDECREF(PyObject_CallMethod(errors, "raise_error", "is", mx_error_code(error),
-                                     mx_error_message(error)));
-      Py_DECREF(errors);
-    }
+// Takes over the error. An exception that is already set, by the progress callback, stays.
+inline PyObject* ToException(mx_error* error) {
+  PyObject* exception = nullptr;
+  PyObject* errors = PyErr_Occurred() ? nullptr : PyImport_ImportModule("mxinfer._errors");
+  if (errors != nullptr) {
+    exception = PyObject_CallMethod(errors, "to_exception", "is", mx_error_code(error),
+                                    mx_error_message(error));
+    Py_DECREF(errors);
   }
   mx_error_free(error);
-  return true;
+  return exception;
+}
+
+inline bool Succeeded(mx_error* error) {
+  if (error == nullptr) return true;
+  if (PyObject* exception = ToException(error)) {
+    PyErr_SetObject(reinterpret_cast<PyObject*>(Py_TYPE(exception)), exception);
+    Py_DECREF(exception);
+  }
+  return false;
+}
+
+inline PyObject* ToTuple(const mx_token& token) {
+  return Py_BuildValue("ifNL", token.id, token.logprob,
+                       PyUnicode_FromStringAndSize(token.text, token.text_length),
+                       static_cast<long long>(token.finish));
+}
+
+inline PyObject* ToTuple(const mx_completion& completion) {
+  PyObject* failure = completion.error ? ToException(completion.error) : Py_NewRef(Py_None);
+  return Py_BuildValue("NN", PyLong_FromVoidPtr(completion.session), failure);
 }
 
 inline int32_t ReportProgress(void* callback, int64_t done_bytes, int64_t total_bytes) {

@@ -1,4 +1,5 @@
-/* Profiles how a prompt is routed, then plans and sets a better expert map: rebalance MODEL PROMPT */
+/* Profiles how a prompt is routed, then plans and sets a better expert map: rebalance MODEL PROMPT
+ */
 #include <stdio.h>
 
 #include <mx/mx.h>

@@ -1,4 +1,5 @@
-/* Answers each prompt on a thread of its own. Their steps run as one batch: serve MODEL PROMPT... */
+/* Answers each prompt on a thread of its own. Their steps run as one batch: serve MODEL PROMPT...
+ */
 #include <pthread.h>
 #include <stdio.h>
 

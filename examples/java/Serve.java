@@ -1,3 +1,5 @@
+import static java.util.concurrent.CompletableFuture.supplyAsync;
+
 import io.mxinfer.Model;
 import io.mxinfer.Sampling;
 import java.util.Arrays;
@@ -13,7 +15,7 @@ final class Serve {
     try (Model model = Model.load(args[0])) {
       List<CompletableFuture<String>> answers =
           Arrays.stream(args, 1, args.length)
-              .map(text -> CompletableFuture.supplyAsync(() -> model.generate(text, sampling), newThread))
+              .map(prompt -> supplyAsync(() -> model.generate(prompt, sampling), newThread))
               .toList();
       answers.forEach(answer -> System.out.println(answer.join()));
     }

@@ -9,7 +9,7 @@ from pathlib import Path
 from driver import LANGUAGES, Driver, build_driver
 from programs import ROOT, Installation
 
-WARM_UP_STEPS = 20_000
+WARM_STEPS = 5000
 
 
 def medians(drivers: list[Driver], rounds: int, work: str, workers: int, steps: int) -> list[float]:
@@ -23,18 +23,20 @@ def print_row(title: str, cells: list[str]) -> None:
 
 def compare(drivers: list[Driver], options: argparse.Namespace) -> None:
     rounds, steps = options.rounds, options.steps
-    for driver in drivers:  # for the just-in-time compilers
-        driver.ask("warm", 1, WARM_UP_STEPS)
+    medians(drivers, 4, "warm", 1, WARM_STEPS)  # for the just-in-time compilers
     for title, work, count, per in [
-        ("One step", "threads", steps, steps),
-        ("A step less its pass", "cold", min(steps, 1000), 1),
+        ("A whole step", "threads", steps, steps),
+        ("A step less its pass, caches warm", "warm", WARM_STEPS, 1),
+        ("A step less its pass, caches as the pass left them", "cold", steps, 1),
     ]:
         in_c, *others = (1e6 * time / per for time in medians(drivers, rounds, work, 1, count))
         print_row(title, [f"{in_c:.1f} µs", *(f"{time - in_c:+.1f} µs" for time in others)])
     for work, workers in [("threads", 8), ("streams", 64)]:
         count = max(steps // 4, 1)
         medians(drivers, options.warm_up_rounds, work, workers, count)
-        in_c, *others = (workers * count / t for t in medians(drivers, rounds, work, workers, count))
+        in_c, *others = (
+            workers * count / t for t in medians(drivers, rounds, work, workers, count)
+        )
         shares = (f"{speed / in_c:.0%}" for speed in others)
         print_row(f"{workers} {work}", [f"{in_c:.0f} tokens/s", *shares])
 
@@ -43,7 +45,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="./dev bench bindings", description=__doc__)
     parser.add_argument("model", help="a folder, or a hub name that is in the cache")
     parser.add_argument("--weights", choices=["stored", "q4"], default="stored")
-    parser.add_argument("--steps", type=int, default=32, help="of a lone session; a quarter of that in a batch")
+    parser.add_argument(
+        "--steps", type=int, default=32, help="of a lone session; a quarter of that in a batch"
+    )
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--warm-up-rounds", type=int, default=1)
     options = parser.parse_args()

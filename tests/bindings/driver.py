@@ -3,8 +3,8 @@
 A driver loads `MODEL WEIGHTS`, then answers each line of input with a number of seconds:
   threads N STEPS   N threads each take STEPS steps of a session of their own
   streams N STEPS   one thread starts N asynchronous streams of STEPS steps
-  cold 1 STEPS      the median step whose pass has just been run by an evaluation
-  warm 1 STEPS      the mean step, with its rewind, that chooses again from the same logits
+  cold 1 STEPS      the median step whose pass an evaluation has just run, emptying the caches
+  warm 1 STEPS      the median step that, after a rewind, chooses again from the same logits
   closed 1 COUNT    COUNT sessions each take a step and are closed
   dropped 1 COUNT   likewise, but they are left to the collector
 """
@@ -20,7 +20,9 @@ LANGUAGES = ["c", "python", "java", "csharp"]
 
 
 def build_driver(installation: Installation, language: str, folder: Path) -> Command:
-    return installation.build(source_of(Path(__file__).parent / "drivers", "drive", language), folder)
+    return installation.build(
+        source_of(Path(__file__).parent / "drivers", "drive", language), folder
+    )
 
 
 class Driver:
@@ -38,7 +40,8 @@ class Driver:
         assert self._process.returncode == 0
 
     def ask(self, work: str, workers: int, count: int) -> float:
-        assert self._process.stdin and self._process.stdout  # noqa: PT018
+        assert self._process.stdin
+        assert self._process.stdout
         print(work, workers, count, file=self._process.stdin, flush=True)
         return float(self._process.stdout.readline())
 

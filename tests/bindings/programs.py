@@ -66,7 +66,7 @@ class Installation:
         return pom.with_suffix(".jar")
 
     def build(self, source: Path, folder: Path, *options: str) -> Command:
-        """Makes a project of one source file in a new folder, and gives the command that runs it."""
+        """Makes a new project of one source file, and gives the command that runs it."""
         folder.mkdir(parents=True)
         copy = folder / source.name
         copy.write_bytes(source.read_bytes())

@@ -78,7 +78,9 @@ def test_every_function_and_field_of_the_header_is_in_reach(language):
     files = [*(ROOT / "bindings" / language).rglob("*" + SUFFIXES[language])]
     files += [*(ROOT / "bindings/swig").glob(f"{language}_support.h")]
     public = "\n".join(file.read_text() for file in files)
-    interface = "\n".join((ROOT / f"bindings/swig/{name}.i").read_text() for name in ("mx", "structs", language))
+    interface = "\n".join(
+        (ROOT / f"bindings/swig/{name}.i").read_text() for name in ("mx", "structs", language)
+    )
 
     functions = set(re.findall(r"MX_API [^(]*?(mx_\w+)\(", header))
     assert len(functions) > 60
@@ -99,7 +101,9 @@ def test_every_function_and_field_of_the_header_is_in_reach(language):
 
 
 @pytest.mark.parametrize("language", BINDINGS)
-def test_sessions_leave_memory_flat(installation, tiny_mixtral, language, tmp_path, record_property):
+def test_sessions_leave_memory_flat(
+    installation, tiny_mixtral, language, tmp_path, record_property
+):
     command = build_driver(installation, language, tmp_path / "app")
     if language == "java":  # a large, resident heap, which seldom needs collecting and cannot grow
         command[1:1] = ["-Xms256m", "-Xmx256m", "-XX:+AlwaysPreTouch"]
@@ -114,7 +118,7 @@ def test_sessions_leave_memory_flat(installation, tiny_mixtral, language, tmp_pa
             record_property(work, f"{start:.0f}, {warm:.0f}, {end:.0f} MB")
             # Keeping 10,000 sessions takes over 250 MB.
             assert end - start < 100
-            assert end - warm < 20
+            assert end - warm < 10
 
 
 def test_the_java_tests(installation, materials, tmp_path):

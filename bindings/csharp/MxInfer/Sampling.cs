@@ -21,7 +21,7 @@ public sealed record Sampling
     public long? Seed { get; init; }
     /// <summary>Whether the answer goes on past the checkpoint's end-of-sequence tokens.</summary>
     public bool IgnoreEos { get; init; }
-    /// <summary>The most tokens in one answer; a negative count removes the limit.</summary>
+    /// <summary>The most tokens in one answer. Negative: no limit. 0: the checkpoint's.</summary>
     public long? MaxTokens { get; init; }
     /// <summary>Added to these tokens' logits. Negative infinity forbids a token.</summary>
     public IReadOnlyDictionary<int, float>? Bias { get; init; }

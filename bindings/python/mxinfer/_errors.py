@@ -1,7 +1,5 @@
 """An exception class for each mx_code."""
 
-from typing import NoReturn
-
 from . import _native
 
 
@@ -82,6 +80,6 @@ _CLASSES: dict[int, type[Error]] = {
 }
 
 
-def raise_error(code: int, message: str) -> NoReturn:
+def to_exception(code: int, message: str) -> Error:
     """Called by the native layer for each mx_error."""
-    raise _CLASSES[code](message)
+    return _CLASSES[code](message)

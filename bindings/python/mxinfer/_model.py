@@ -55,6 +55,7 @@ class Model(Resource):
     """Weights that any number of threads and sessions share."""
 
     info: ModelInfo
+    _queue: StepQueue | None
 
     def __init__(self, path: Path, **options: Unpack[ModelOptions]) -> None:
         """Loads a Hugging Face folder, or an "org/name" that has already been downloaded."""
@@ -154,7 +155,7 @@ class Model(Resource):
         info = _native.mx_model_info()
         _native.mx_model_get_info(handle, info)
         self.info = to_record(ModelInfo, info)
-        self._queue: StepQueue | None = StepQueue(handle)
+        self._queue = StepQueue(handle)
 
     def _step_queue(self) -> StepQueue:
         queue = self._queue

@@ -67,7 +67,7 @@ class Sampling(TypedDict, total=False):
     """The same seed gives the same draws. Default: unpredictable."""
     ignore_eos: bool
     max_tokens: int
-    """In one answer. Negative: no limit."""
+    """In one answer. Negative: no limit. 0: the checkpoint's."""
     bias: Mapping[int, float]
     """Added to these tokens' logits. -inf forbids a token."""
     stop_tokens: Ids

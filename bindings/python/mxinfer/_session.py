@@ -42,7 +42,6 @@ class Session(Resource):
         self._info = model.info
         # The library has its own such guard, but that ends before a result has been copied.
         self._in_use = threading.Lock()
-        self._token = _native.mx_token()
         self._unrun_input = 0
         options = _native.mx_session_options()
         options.trace_routing = trace_routing
@@ -90,11 +89,11 @@ class Session(Resource):
             raise BusyError(_BUSY)
         try:
             if self._unrun_input > _SHORT_INPUT:
-                call_interruptibly(_native.mx_session_step, handle, self._token)
+                fields = call_interruptibly(_native.mx_session_step, handle)
             else:
-                _native.mx_session_step(handle, self._token)
+                fields = _native.mx_session_step(handle)
             self._unrun_input = 0
-            return to_token(self._token)
+            return to_token(fields)
         finally:
             self._in_use.release()
 
@@ -148,13 +147,15 @@ class Session(Resource):
     def embed(self, pooling: Literal["mean", "none"] = "mean") -> NDArray[np.float32]:
         """Gives the encoder's output for the source: its mean, or a row for each token."""
         with self._claim() as handle:
-            buffer = call_interruptibly(_native.mx_session_embed, handle, choose(_POOLINGS, pooling))
+            buffer = call_interruptibly(
+                _native.mx_session_embed, handle, choose(_POOLINGS, pooling)
+            )
         values = buffer_array(buffer, np.float32)
         return values if pooling == "mean" else values.reshape(-1, self._info.hidden_size)
 
     @property
     def logits(self) -> NDArray[np.float32]:
-        """A read-only view of the latest logits. The next step overwrites it; copy it to keep it."""
+        """A read-only view of the latest logits. The next step overwrites it."""
         with self._claim() as handle:
             address, count = _native.mx_session_get_logits(handle)
             return view(handle, address, count, np.float32)

@@ -77,20 +77,13 @@ class StepQueue:
 
     def _hand_back_finished(self) -> None:
         """Wakes each event loop once for all of its steps that have finished."""
-        completion, token = _native.mx_completion(), _native.mx_token()
         results: dict[asyncio.AbstractEventLoop, _Results] = defaultdict(list)
-        _native.mx_queue_wait(self._handle, -1, completion, token)
-        while session := completion.session:
-            with self._lock:
+        (session, failure), fields = _native.mx_queue_wait(self._handle, -1)
+        with self._lock:
+            while session:
                 step = self._steps.pop(session)
-            result: Token | Error
-            try:
-                completion.throw_if_failed()
-                result = to_token(token)
-            except Error as error:
-                result = error.with_traceback(None)
-            results[step.future.get_loop()].append((step, result))
-            _native.poll_queue(self._handle, completion, token)
+                results[step.future.get_loop()].append((step, failure or to_token(fields)))
+                (session, failure), fields = _native.poll_queue(self._handle)
         for loop, own_results in results.items():
             with contextlib.suppress(RuntimeError):  # the loop has been closed
                 loop.call_soon_threadsafe(_deliver, own_results)

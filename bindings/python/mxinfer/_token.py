@@ -1,7 +1,7 @@
 """What a step gives."""
 
 import enum
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from . import _native
 
@@ -30,5 +30,6 @@ class Token(NamedTuple):
 _FINISHES = {finish.value: finish for finish in Finish}
 
 
-def to_token(struct: Any) -> Token:
-    return Token(struct.id, struct.logprob, struct.whole_text(), _FINISHES[struct.finish])
+def to_token(fields: tuple[int, float, str, int]) -> Token:
+    id, logprob, text, finish = fields
+    return tuple.__new__(Token, (id, logprob, text, _FINISHES[finish]))  # twice as fast as Token()

@@ -27,10 +27,9 @@ double Perform(string work, Session[] sessions, int count)
     double start = Now();
     switch (work)
     {
-        case "cold":
-            return Enumerable.Range(0, count).Select(_ => ColdStep(sessions[0])).Order().ElementAt(count / 2);
-        case "warm":
-            return WarmStep(sessions[0], count);
+        case "cold" or "warm":
+            var times = Enumerable.Range(0, count).Select(i => TimeStep(sessions[0], work == "warm" && i > 0));
+            return times.Order().ElementAt(count / 2);
         case "threads":
             Task.WaitAll(sessions.Select(session =>
                 Task.Factory.StartNew(() => session.Stream().Count(), TaskCreationOptions.LongRunning)));
@@ -53,22 +52,17 @@ double Perform(string work, Session[] sessions, int count)
     return Now() - start;
 }
 
-static double ColdStep(Session session)
+static double TimeStep(Session session, bool rewinds)
 {
-    session.Evaluate();
+    if (rewinds)
+    {
+        session.Rewind(1);
+    }
+    else
+    {
+        session.Evaluate();
+    }
     double start = Now();
     session.Step();
     return Now() - start;
-}
-
-static double WarmStep(Session session, int steps)
-{
-    session.Evaluate();
-    double start = Now();
-    for (int i = 0; i < steps; i++)
-    {
-        session.Step();
-        session.Rewind(1);
-    }
-    return (Now() - start) / steps;
 }

@@ -1,3 +1,5 @@
+import static java.util.concurrent.CompletableFuture.completedFuture;
+
 import io.mxinfer.Model;
 import io.mxinfer.ModelOptions;
 import io.mxinfer.Sampling;
@@ -43,9 +45,8 @@ final class Drive {
     long start = System.nanoTime();
     switch (work) {
       case "cold":
-        return coldStep(sessions.get(0), count);
       case "warm":
-        return warmStep(sessions.get(0), count);
+        return medianStep(sessions.get(0), count, "warm".equals(work));
       case "threads":
         finishAll(sessions, Drive::finishOnThread);
         break;
@@ -64,7 +65,8 @@ final class Drive {
     return System.nanoTime() - start;
   }
 
-  private static void finishAll(List<Session> sessions, Function<Session, CompletableFuture<?>> how) {
+  private static void finishAll(
+      List<Session> sessions, Function<Session, CompletableFuture<?>> how) {
     sessions.stream().map(how).toList().forEach(CompletableFuture::join);
   }
 
@@ -76,29 +78,22 @@ final class Drive {
   private static CompletableFuture<Token> finishAsync(Session session) {
     return session
         .stepAsync(ONE_THREAD)
-        .thenCompose(
-            token -> token.isLast() ? CompletableFuture.completedFuture(token) : finishAsync(session));
+        .thenCompose(token -> token.isLast() ? completedFuture(token) : finishAsync(session));
   }
 
-  private static double coldStep(Session session, int steps) {
+  private static double medianStep(Session session, int steps, boolean rewinds) {
     long[] times = new long[steps];
     for (int i = 0; i < steps; i++) {
-      session.evaluate();
+      if (rewinds && i > 0) {
+        session.rewind(1);
+      } else {
+        session.evaluate();
+      }
       long start = System.nanoTime();
       session.step();
       times[i] = System.nanoTime() - start;
     }
     Arrays.sort(times);
     return times[steps / 2];
-  }
-
-  private static double warmStep(Session session, int steps) {
-    session.evaluate();
-    long start = System.nanoTime();
-    for (int i = 0; i < steps; i++) {
-      session.step();
-      session.rewind(1);
-    }
-    return (System.nanoTime() - start) / (double) steps;
   }
 }

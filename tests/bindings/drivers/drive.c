@@ -8,7 +8,7 @@
 
 #include <mx/mx.h>
 
-enum { kMaxWorkers = 64, kMaxColdSteps = 1000 };
+enum { kMaxWorkers = 64, kMaxTimedSteps = 1 << 16 };
 
 static mx_model* model;
 
@@ -72,10 +72,10 @@ static int compare(const void* left, const void* right) {
   return (difference > 0) - (difference < 0);
 }
 
-static double cold_step(mx_session* session, int steps) {
-  double times[kMaxColdSteps];
+static double median_step(mx_session* session, int steps, int rewinds) {
+  static double times[kMaxTimedSteps];
   for (int i = 0; i < steps; ++i) {
-    check(mx_session_evaluate(session));
+    check(rewinds && i > 0 ? mx_session_rewind(session, 1) : mx_session_evaluate(session));
     const double start = now();
     step(session);
     times[i] = now() - start;
@@ -84,19 +84,9 @@ static double cold_step(mx_session* session, int steps) {
   return times[steps / 2];
 }
 
-static double warm_step(mx_session* session, int steps) {
-  check(mx_session_evaluate(session));
-  const double start = now();
-  for (int i = 0; i < steps; ++i) {
-    step(session);
-    check(mx_session_rewind(session, 1));
-  }
-  return (now() - start) / steps;
-}
-
 static double perform(const char* work, mx_session** sessions, int workers, int count) {
-  if (strcmp(work, "cold") == 0) return cold_step(sessions[0], count);
-  if (strcmp(work, "warm") == 0) return warm_step(sessions[0], count);
+  if (strcmp(work, "cold") == 0) return median_step(sessions[0], count, 0);
+  if (strcmp(work, "warm") == 0) return median_step(sessions[0], count, 1);
   const double start = now();
   if (strcmp(work, "threads") == 0) run_threads(sessions, workers);
   if (strcmp(work, "streams") == 0) run_streams(sessions, workers);

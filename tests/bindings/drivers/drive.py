@@ -4,6 +4,7 @@ import asyncio
 import statistics
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from time import perf_counter
 
 import mxinfer
@@ -31,29 +32,23 @@ async def run_streams(sessions):
     await asyncio.gather(*map(finish_answer, sessions))
 
 
-def cold_step(session):
-    session.evaluate()
-    start = perf_counter()
-    session.step()
-    return perf_counter() - start
-
-
-def warm_step(session, steps):
-    session.evaluate()
-    start = perf_counter()
-    for _ in range(steps):
+def median_step(session, steps, rewinds):
+    times = []
+    for index in range(steps):
+        session.rewind(1) if rewinds and index > 0 else session.evaluate()
+        start = perf_counter()
         session.step()
-        session.rewind(1)
-    return (perf_counter() - start) / steps
+        times.append(perf_counter() - start)
+    return statistics.median(times)
 
 
 def perform(work, sessions, count):
     start = perf_counter()
     match work:
-        case "cold":
-            return statistics.median(cold_step(sessions[0]) for _ in range(count))
-        case "warm":
-            return warm_step(sessions[0], count)
+        case "cold" | "warm":
+            # Off the main thread, an evaluation runs where a step's pass would: on the caller's.
+            with ThreadPoolExecutor(1) as thread:
+                return thread.submit(median_step, sessions[0], count, work == "warm").result()
         case "threads":
             run_threads(sessions)
         case "streams":

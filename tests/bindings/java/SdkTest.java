@@ -120,8 +120,8 @@ final class SdkTest {
     var random = new Random(1);
     try (Tokenizer tokenizer = Tokenizer.load(MIXTRAL)) {
       for (int i = 0; i < 200; i++) {
-        int[] points =
-            random.ints(i % 20, 0, i % 2 == 0 ? 0x100 : 0x110000).filter(p -> p >> 11 != 0x1B).toArray();
+        IntStream drawn = random.ints(i % 20, 0, i % 2 == 0 ? 0x100 : 0x110000);
+        int[] points = drawn.filter(p -> Character.getType(p) != Character.SURROGATE).toArray();
         String text = new String(points, 0, points.length);
         assertEquals(text, tokenizer.decode(tokenizer.encode(text)));
       }
@@ -178,7 +178,8 @@ final class SdkTest {
 
   @Test
   void publishersGiveTheirSoloAnswers() throws InterruptedException {
-    List<Recorder> recorders = IntStream.range(0, 64).mapToObj(i -> new Recorder(seeded(i))).toList();
+    List<Recorder> recorders =
+        IntStream.range(0, 64).mapToObj(i -> new Recorder(seeded(i))).toList();
     recorders.forEach(recorder -> recorder.subscription.request(Long.MAX_VALUE));
     for (int i = 0; i < recorders.size(); i++) {
       for (Token token : seeded(i).stream().toList()) {
@@ -220,7 +221,8 @@ final class SdkTest {
   @Test
   void interruptionCancels() {
     Session session = withLongPrompt(SLOW);
-    for (Executable call : List.<Executable>of(session::step, session::evaluate, () -> session.score(1))) {
+    for (Executable call :
+        List.<Executable>of(session::step, session::evaluate, () -> session.score(1))) {
       soon(Thread.currentThread()::interrupt);
       assertFails(Code.CANCELLED, call);
       assertFails(Code.CANCELLED, () -> Model.load(MIXTRAL));
@@ -233,7 +235,8 @@ final class SdkTest {
   void timeoutLeavesTheSessionUsable() {
     Session session = withLongPrompt(SLOW);
     session.setTimeout(Duration.ofNanos(1));
-    Throwable failure = assertThrows(CompletionException.class, session.stepAsync()::join).getCause();
+    Throwable failure =
+        assertThrows(CompletionException.class, session.stepAsync()::join).getCause();
     assertEquals(Code.TIMED_OUT, ((MxException) failure).code());
     session.setTimeout(null);
     assertUsable(session);
@@ -250,7 +253,8 @@ final class SdkTest {
     assertFails(Code.CANCELLED, session::step);
     assertFalse(step.isDone());
     queued.close();
-    assertInstanceOf(MxException.class, assertThrows(CompletionException.class, step::join).getCause());
+    assertInstanceOf(
+        MxException.class, assertThrows(CompletionException.class, step::join).getCause());
   }
 
   @Test
@@ -278,7 +282,8 @@ final class SdkTest {
 
   @Test
   void whatCallbackThrowsComesOutOfTheLoad() {
-    ModelOptions options = ModelOptions.builder().progress((done, total) -> List.of().get(0)).build();
+    ModelOptions options =
+        ModelOptions.builder().progress((done, total) -> List.of().get(0)).build();
     assertThrows(IndexOutOfBoundsException.class, () -> Model.load(MIXTRAL, options));
   }
 

@@ -65,7 +65,7 @@ final class Vectors {
 
   private static void show(String label, int... values) {
     var line = new StringBuilder(label + " ");
-    Arrays.stream(values).forEach(value -> line.append(HEX.toHexDigits(Integer.reverseBytes(value))));
+    Arrays.stream(values).map(Integer::reverseBytes).forEach(v -> line.append(HEX.toHexDigits(v)));
     System.out.println(line);
   }
 

@@ -36,13 +36,12 @@ public final class ExpertMap implements AutoCloseable {
   /** Returns the devices that the map names for one expert, or "" if it names none. */
   public String lookup(int layer, int expert) {
     return Utf8.decode(
-        handle.get(self -> Calls.bytes(out -> Native.mx_expert_map_lookup(self, layer, expert, out))));
+        handle.bytes((self, out) -> Native.mx_expert_map_lookup(self, layer, expert, out)));
   }
 
   /** Returns the map in a form that can be stored. */
   public byte[] serialize(Format format) {
-    return handle.get(
-        self -> Calls.bytes(out -> Native.mx_expert_map_serialize(self, format.value, out)));
+    return handle.bytes((self, out) -> Native.mx_expert_map_serialize(self, format.value, out));
   }
 
   /** Writes the map atomically, as JSON if the path ends in ".json". */

@@ -3,6 +3,7 @@ package io.mxinfer;
 import java.lang.ref.Cleaner;
 import java.lang.ref.Reference;
 import java.util.concurrent.atomic.AtomicInteger;
+import java.util.function.BiConsumer;
 import java.util.function.Consumer;
 import java.util.function.LongConsumer;
 import java.util.function.LongFunction;
@@ -61,6 +62,11 @@ final class Handle {
     try (Lease held = lease()) {
       return call.apply(held.address);
     }
+  }
+
+  /** Makes a call whose output is an mx_buffer, and returns a copy of its bytes. */
+  byte[] bytes(BiConsumer<Long, long[]> call) {
+    return get(self -> Calls.bytes(out -> call.accept(self, out)));
   }
 
   void run(LongConsumer call) {

@@ -2,7 +2,6 @@ package io.mxinfer;
 
 import java.io.IOException;
 import java.io.InputStream;
-import java.nio.charset.StandardCharsets;
 import java.nio.file.Files;
 import java.nio.file.NoSuchFileException;
 import java.nio.file.Path;
@@ -50,7 +49,7 @@ final class NativeLibrary {
 
   private static void unpack(Path target, String index) {
     try (InputStream names = open(index)) {
-      for (String name : new String(names.readAllBytes(), StandardCharsets.UTF_8).lines().toList()) {
+      for (String name : Utf8.decode(names.readAllBytes()).lines().toList()) {
         Path file = target.resolve(name);
         Files.createDirectories(file.getParent()).toFile().deleteOnExit();
         file.toFile().deleteOnExit();

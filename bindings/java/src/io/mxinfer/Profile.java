@@ -134,8 +134,7 @@ public final class Profile implements AutoCloseable {
 
   /** Returns the profile in a form that can be stored. */
   public byte[] serialize(Format format) {
-    return handle.get(
-        self -> Calls.bytes(out -> Native.mx_profile_serialize(self, format.value, out)));
+    return handle.bytes((self, out) -> Native.mx_profile_serialize(self, format.value, out));
   }
 
   /** Writes the profile atomically, as JSON if the path ends in ".json". */
@@ -165,7 +164,12 @@ public final class Profile implements AutoCloseable {
       Calls.view(layer.getExpert_tokens(), size).asLongBuffer().get(tokens);
       Calls.view(layer.getMean_probabilities(), size).asDoubleBuffer().get(means);
       return new LayerStatistics(
-          layer.getLayer(), layer.getTokens(), layer.getDropped(), layer.getBalance(), tokens, means);
+          layer.getLayer(),
+          layer.getTokens(),
+          layer.getDropped(),
+          layer.getBalance(),
+          tokens,
+          means);
     }
   }
 

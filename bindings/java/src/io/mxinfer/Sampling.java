@@ -78,7 +78,7 @@ public final class Sampling {
       return with(struct -> struct.setIgnore_eos(ignore ? 1 : 0));
     }
 
-    /** Limits the tokens in one answer; a negative count removes the limit. */
+    /** Limits the tokens in one answer. Negative: no limit. 0: the checkpoint's. */
     public Builder maxTokens(long count) {
       return with(struct -> struct.setMax_tokens(count));
     }

@@ -3,7 +3,7 @@ package io.mxinfer;
 /**
  * The collector cannot see native memory, so it might never run in a program that drops sessions
  * without closing them. As the JDK does for direct buffers, this asks for a collection when too
- * many are open. Where sessions are closed properly, that happens once each time their peak doubles.
+ * many are open. Where sessions are closed, that happens once each time their peak doubles.
  */
 final class SessionCensus {
   private static final int LOWEST_LIMIT = 256;

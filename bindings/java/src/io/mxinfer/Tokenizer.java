@@ -20,15 +20,15 @@ public final class Tokenizer implements AutoCloseable {
     byte[] data = Utf8.encode(text);
     int flags = TextOption.flags(options);
     byte[] ids =
-        handle.get(
-            self -> Calls.bytes(out -> Native.mx_tokenizer_encode(self, data, data.length, flags, out)));
+        handle.bytes(
+            (self, out) -> Native.mx_tokenizer_encode(self, data, data.length, flags, out));
     return Calls.ints(Calls.wrap(ids));
   }
 
   /** Returns the text of the ids. Control tokens have none. */
   public String decode(int... ids) {
     return Utf8.decode(
-        handle.get(self -> Calls.bytes(out -> Native.mx_tokenizer_decode(self, ids, ids.length, out))));
+        handle.bytes((self, out) -> Native.mx_tokenizer_decode(self, ids, ids.length, out)));
   }
 
   @Override
