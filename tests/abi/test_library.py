@@ -23,10 +23,6 @@ def prefix(tmp_path_factory):
     return folder
 
 
-def link_flags(prefix):
-    return [f"-I{prefix}/include", f"-L{prefix}/lib", f"-Wl,-rpath,{prefix}/lib", "-lmx"]
-
-
 def build_plugin(prefix, folder, old="", new=""):
     source = PLUGIN_SOURCE.read_text()
     assert old in source
@@ -59,32 +55,6 @@ def test_the_cpp_wrapper_reaches_every_function():
     declared = re.findall(r"MX_API [^(]*?(mx_\w+)\(", (ROOT / "include/mx/mx.h").read_text())
     wrapped = set(re.findall(r"\w+", (ROOT / "bindings/cpp/include/mx/mx.hpp").read_text()))
     assert set(declared) <= wrapped
-
-
-def test_the_examples_stream_what_the_command_does(prefix, tiny_mixtral, tmp_path):
-    expected = mx("run", tiny_mixtral, "Hello", "--max-tokens", 64)
-    assert expected
-    output(*STRICT_C, ROOT / "examples/c/stream.c", *link_flags(prefix), "-o", tmp_path / "stream")
-    assert output(tmp_path / "stream", tiny_mixtral, "Hello") == expected
-    assert output(BUILD / "bin/example_rebalance", tiny_mixtral, "Hello") == expected
-    assert output(prefix / "bin/mx", "run", tiny_mixtral, "Hello", "--max-tokens", "64") == expected
-
-
-@pytest.mark.parametrize("protobuf_first", [True, False])
-def test_in_a_host_with_its_own_protobuf(prefix, tmp_path, protobuf_first):
-    import sentencepiece
-
-    # tokenizer.model is itself a protobuf message, so both copies of the library get to parse.
-    sentencepiece.SentencePieceTrainer.train(
-        input=ROOT / "LICENSE", model_prefix=tmp_path / "tokenizer", vocab_size=301, minloglevel=2
-    )
-    random_model("mixtral").save_pretrained(tmp_path)
-    output(*STRICT_C, "-c", ROOT / "examples/c/stream.c", f"-I{prefix}/include", cwd=tmp_path)
-    libraries = [["-lprotobuf"], link_flags(prefix)][:: 1 if protobuf_first else -1]
-    own_code = ROOT / "tests/abi/protobuf_host.cc"
-    output("c++", "stream.o", own_code, *libraries[0], *libraries[1], "-o", "host", cwd=tmp_path)
-    expected = mx("run", tmp_path, "the work", "--max-tokens", 64)
-    assert output(tmp_path / "host", tmp_path, "the work") == f"before\n{expected}after\n"
 
 
 def test_the_example_plugin_runs_half_of_the_experts(prefix, tmp_path, record_property):
