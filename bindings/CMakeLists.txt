@@ -7,15 +7,7 @@ add_library(mx::cpp ALIAS mx_cpp)
 target_include_directories(mx_cpp INTERFACE cpp/include)
 target_link_libraries(mx_cpp INTERFACE mx)
 
-set(MX_PLUGINS)
-foreach(plugin IN ITEMS mx_cuda mx_gloo)
-  if(TARGET ${plugin})
-    list(APPEND MX_PLUGINS ${plugin})
-  endif()
-endforeach()
-
 add_subdirectory(cli)
-add_dependencies(mx_cli mx ${MX_PLUGINS})
 set_target_properties(mx_cli PROPERTIES INSTALL_RPATH "$ORIGIN/../lib" BUILD_WITH_INSTALL_RPATH ON)
 
 if(MX_BINDINGS)

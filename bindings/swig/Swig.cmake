@@ -26,6 +26,13 @@ function(mx_link_wrapper target run_path)
     INSTALL_RPATH ${run_path} BUILD_WITH_INSTALL_RPATH ON UNITY_BUILD OFF)
 endfunction()
 
+set(MX_PLUGINS)
+foreach(plugin IN ITEMS mx_cuda mx_gloo)
+  if(TARGET ${plugin})
+    list(APPEND MX_PLUGINS ${plugin})
+  endif()
+endforeach()
+
 # mx_bundle_commands(RESULT FOLDER)
 #
 # Sets RESULT to the commands that put libmx in FOLDER, and MX_PLUGINS where it looks for them.

@@ -5,6 +5,7 @@ import copy
 import gc
 import inspect
 import os
+import shutil
 import signal
 import sys
 import threading
@@ -199,6 +200,28 @@ def test_a_plugin_loads_and_passes_its_check(materials):
     assert mxinfer.load_backend(materials / "plugin.so") == "example"
     assert "example:0" in [device.name for device in mxinfer.available_devices()]
     assert mxinfer.check_backend("example:0").failures == 0
+
+
+def test_two_ranks_share_the_experts(materials, model, tmp_path):
+    def answer(rank):
+        ranks = mxinfer.Ranks(rank=rank, count=2, rendezvous=tmp_path, timeout=10)
+        with mxinfer.Model(materials / "mixtral", ranks=ranks, threads=1) as shared:
+            text = shared.generate("Hi", max_tokens=9)
+            shared.wait_for_ranks()
+            return shared.info.rank, text
+
+    with ThreadPoolExecutor(2) as threads:
+        assert dict(threads.map(answer, [0, 1])) == dict.fromkeys(
+            [0, 1], model.generate("Hi", max_tokens=9)
+        )
+
+
+def test_capacity_and_random_weights(materials, tmp_path):
+    shutil.copy(materials / "switch/config.json", tmp_path)
+    for limit in [{"expert_capacity": 1}, {"capacity_factor": 0.1}]:
+        model = mxinfer.Model(tmp_path, random_weights=True, **limit)
+        model.stream([4] * 20).step()
+        assert model.profile().layers[0].dropped > 0
 
 
 def test_threads_and_tasks_get_their_solo_answers(model):

@@ -14,7 +14,7 @@ public sealed record ModelOptions
     public KvType Kv { get; init; }
     /// <summary>CPU threads. Default: one for each physical core.</summary>
     public int Threads { get; init; }
-    /// <summary>The most tokens in one forward pass. Default: 512.</summary>
+    /// <summary>The most tokens in one forward pass. Default: 512, or 4,096 on a GPU.</summary>
     public int MaxBatchTokens { get; init; }
     /// <summary>The most tokens in a session. Default: the checkpoint's limit.</summary>
     public long ContextLength { get; init; }

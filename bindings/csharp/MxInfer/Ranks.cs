@@ -7,7 +7,7 @@ public sealed record Ranks
     public int Rank { get; init; }
     /// <summary>How many there are. With 0, both come from what torchrun, mpirun or Slurm set.</summary>
     public int Count { get; init; }
-    /// <summary>A folder that every rank can write to. Default: MX_RENDEZVOUS.</summary>
+    /// <summary>A folder that every rank can write to. Default: MX_RENDEZVOUS, or the launcher's job's.</summary>
     public string? Rendezvous { get; init; }
     /// <summary>The interface to listen on, such as "eth0". Default: loopback.</summary>
     public string? NetworkInterface { get; init; }

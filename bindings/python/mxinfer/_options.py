@@ -21,7 +21,7 @@ class Ranks:
     count: int = 0
     """0: this and `rank` come from the variables that torchrun, mpirun or Slurm set."""
     rendezvous: Path | None = None
-    """A folder that every rank can write to. Default: MX_RENDEZVOUS."""
+    """A folder that every rank can write to. Default: MX_RENDEZVOUS, or the launcher's job's."""
     network_interface: str | None = None
     """The interface to listen on, such as "eth0". Default: loopback."""
     timeout: float = 0

@@ -90,6 +90,23 @@ internal sealed class SdkTests(string materials)
         Equal(0, Mx.CheckBackend("example:0").Failures);
     }
 
+    public async Task TwoRanksShareTheExperts()
+    {
+        var sampling = new Sampling { MaxTokens = 9 };
+        string folder = Directory.CreateDirectory($"{materials}/rendezvous").FullName;
+        (long, string) Answer(int rank)
+        {
+            var ranks = new Ranks { Rank = rank, Count = 2, Rendezvous = folder, Timeout = TimeSpan.FromSeconds(10) };
+            using var model = Model.Load(_mixtral, new ModelOptions { Ranks = ranks });
+            string text = model.Generate("Hi", sampling);
+            model.WaitForRanks();
+            return (model.Info.Rank, text);
+        }
+        Task<(long, string)> other = Task.Run(() => Answer(1));
+        Equal((0, _model.Generate("Hi", sampling)), Answer(0));
+        Equal((1, _model.Generate("Hi", sampling)), await other);
+    }
+
     public async Task StreamsGiveTheirSoloAnswers()
     {
         static Sampling Seeded(int seed) => new() { Temperature = 1, Seed = seed, MaxTokens = 20, IgnoreEos = true };

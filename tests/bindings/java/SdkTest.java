@@ -17,6 +17,7 @@ import io.mxinfer.MxException;
 import io.mxinfer.MxException.Code;
 import io.mxinfer.Placement;
 import io.mxinfer.Profile;
+import io.mxinfer.Ranks;
 import io.mxinfer.Sampling;
 import io.mxinfer.Session;
 import io.mxinfer.Token;
@@ -24,6 +25,7 @@ import io.mxinfer.Tokenizer;
 import io.mxinfer.Weights;
 import java.nio.BufferOverflowException;
 import java.nio.FloatBuffer;
+import java.nio.file.Path;
 import java.time.Duration;
 import java.util.ArrayList;
 import java.util.List;
@@ -34,10 +36,12 @@ import java.util.concurrent.CompletionException;
 import java.util.concurrent.Flow;
 import java.util.concurrent.LinkedBlockingQueue;
 import java.util.concurrent.TimeUnit;
+import java.util.function.IntFunction;
 import java.util.stream.IntStream;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.Timeout;
 import org.junit.jupiter.api.function.Executable;
+import org.junit.jupiter.api.io.TempDir;
 
 /** The Java package, on the folder that conftest.py makes. */
 @Timeout(20)
@@ -174,6 +178,23 @@ final class SdkTest {
     assertEquals("example", Mx.loadBackend(MATERIALS + "/plugin.so"));
     assertTrue(Mx.availableDevices().stream().anyMatch(d -> "example:0".equals(d.name())));
     assertEquals(0, Mx.checkBackend("example:0", Weights.STORED).failures());
+  }
+
+  @Test
+  void twoRanksShareTheExperts(@TempDir Path folder) {
+    Sampling sampling = Sampling.builder().maxTokens(9).build();
+    IntFunction<String> answer =
+        rank -> {
+          var ranks = new Ranks(rank, 2, folder.toString(), null, Duration.ofSeconds(10));
+          try (Model model = Model.load(MIXTRAL, ModelOptions.builder().ranks(ranks).build())) {
+            String text = model.generate("Hi", sampling);
+            model.waitForRanks();
+            return model.info().rank() + text;
+          }
+        };
+    CompletableFuture<String> other = CompletableFuture.supplyAsync(() -> answer.apply(1));
+    assertEquals(0 + MODEL.generate("Hi", sampling), answer.apply(0));
+    assertEquals(1 + MODEL.generate("Hi", sampling), other.join());
   }
 
   @Test

@@ -125,6 +125,7 @@ def test_contents(pattern, tmp_path):
     (library,) = (file for file in files if file.name == "libmx.so.0")
     assert library.stat().st_size < 8e6
     assert sorted(file.name for file in library.parent.glob("mx/*")) == PLUGINS
+    assert "libmx_gloo.so" in PLUGINS
     assert {"mx.txt", "protobuf.txt", "NOTICE.txt"} <= {file.name for file in files}
 
     for binary in (file for file in files if file.read_bytes().startswith(b"\x7fELF")):

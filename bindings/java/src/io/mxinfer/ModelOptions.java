@@ -69,7 +69,7 @@ public final class ModelOptions {
       return with(struct -> struct.setThreads(count));
     }
 
-    /** Limits the tokens in one forward pass. Default: 512. */
+    /** Limits the tokens in one forward pass. Default: 512, or 4,096 on a GPU. */
     public Builder maxBatchTokens(int count) {
       return with(struct -> struct.setMax_batch_tokens(count));
     }

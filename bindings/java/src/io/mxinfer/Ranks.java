@@ -7,7 +7,7 @@ import java.time.Duration;
  *
  * @param rank this process's number, from 0
  * @param count how many there are; with 0, both come from what torchrun, mpirun or Slurm set
- * @param rendezvous a folder that every rank can write to; by default MX_RENDEZVOUS
+ * @param rendezvous a folder that every rank can write to; by default MX_RENDEZVOUS, or the job's
  * @param networkInterface the interface to listen on, such as "eth0"; by default loopback
  * @param timeout how long to wait for a rank to join or to answer; by default a minute
  */
