@@ -41,6 +41,6 @@ add_custom_command(OUTPUT ${archive}
   COMMAND_EXPAND_LISTS VERBATIM)
 add_custom_target(mx_static ALL DEPENDS ${archive})
 
-if(MX_BUILD_TESTS)
+if(MX_BUILD_TESTS AND NOT MX_SANITIZE)
   target_compile_options(mx_api PRIVATE -g)  # abidiff reads the types from it
 endif()

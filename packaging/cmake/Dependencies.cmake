@@ -11,6 +11,8 @@ if(CMAKE_TOOLCHAIN_FILE)
 endif()
 if(DEFINED MX_WITH_GLOO)
   list(APPEND deps_options -DMX_WITH_GLOO=${MX_WITH_GLOO})
+else()
+  list(APPEND deps_options -UMX_WITH_GLOO)  # another tree may have left its own choice
 endif()
 
 # AVX3_DL is AVX-512 with VNNI. SSSE3 would add build time for machines that SCALAR covers.

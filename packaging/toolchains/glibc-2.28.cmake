@@ -2,7 +2,6 @@
 cmake_path(SET tools NORMALIZE ${CMAKE_CURRENT_LIST_DIR}/../../build/tools/glibc-2.28)
 set(CMAKE_C_COMPILER ${tools}/bin/x86_64-conda-linux-gnu-gcc)
 set(CMAKE_CXX_COMPILER ${tools}/bin/x86_64-conda-linux-gnu-g++)
-set(CMAKE_CUDA_HOST_COMPILER ${CMAKE_CXX_COMPILER})
 set(MX_STATIC_RUNTIME ON CACHE BOOL "")
 
 # conda's own specs would put the compiler's folder on every run path.
