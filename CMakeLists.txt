@@ -28,6 +28,9 @@ set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 add_compile_options(-Wall -Wextra -ffp-contract=off -ffunction-sections -fdata-sections)
 if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
   add_compile_options(-Wno-restrict)  # raised wrongly inside std::string
+elseif(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+  # Raised for any function that takes a temporary and returns a reference.
+  add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-Wno-dangling-reference>)
 endif()
 if(MX_SANITIZE)
   add_compile_options(-fsanitize=${MX_SANITIZE} -fno-sanitize-recover=all -g1

@@ -49,7 +49,7 @@ final class SdkTest {
   private static final String MATERIALS = System.getProperty("materials");
   private static final String MIXTRAL = MATERIALS + "/mixtral";
   private static final Model MODEL = Model.load(MIXTRAL);
-  private static final Model SLOW = Model.load(MATERIALS + "/slow");
+  private static final Model SLOW = Model.load(Path.of(MATERIALS, "slow"));
 
   /** Records each signal: a token, a throwable, or "complete". */
   private static final class Recorder implements Flow.Subscriber<Token> {
@@ -313,7 +313,7 @@ final class SdkTest {
     Session session = seeded(1);
     int best = session.step().id();
     assertFails(Code.NOT_FOUND, () -> Model.load("/no/such/模型"));
-    assertFails(Code.INVALID_ARGUMENT, () -> Model.load(null));
+    assertFails(Code.INVALID_ARGUMENT, () -> Model.load((String) null));
     assertFails(Code.INVALID_ARGUMENT, () -> session.append(301));
     assertFails(Code.CONTEXT_FULL, () -> session.append(new int[513]));
     assertFails(Code.INVALID_ARGUMENT, () -> MODEL.newSession(Sampling.builder().topP(2).build()));

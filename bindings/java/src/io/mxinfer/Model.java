@@ -1,5 +1,6 @@
 package io.mxinfer;
 
+import java.nio.file.Path;
 import java.util.List;
 import java.util.function.BiConsumer;
 import java.util.stream.Collectors;
@@ -32,6 +33,16 @@ public final class Model implements AutoCloseable {
   /** Loads a model with these options. Interrupting the thread cancels the load. */
   public static Model load(String path, ModelOptions options) {
     return new Model(options, (struct, out) -> Native.mx_model_load(path, struct, out));
+  }
+
+  /** Loads a Hugging Face folder. */
+  public static Model load(Path folder) {
+    return load(folder, ModelOptions.DEFAULT);
+  }
+
+  /** Loads a Hugging Face folder with these options. */
+  public static Model load(Path folder, ModelOptions options) {
+    return load(folder.toString(), options);
   }
 
   /** Loads a model's uncompressed ZIP from part of an open file, which stays the caller's. */
