@@ -1,5 +1,6 @@
 // `mx run --batch`: JSON Lines in, and JSON Lines out in the same order.
 #include <algorithm>
+#include <cmath>
 #include <iostream>
 #include <map>
 #include <sstream>
@@ -23,18 +24,22 @@ struct Request {
   std::optional<std::string> text;
   std::vector<int32_t> ids;
   std::optional<int64_t> max_tokens;
-  // Copied to the result.
-  std::optional<Json> label;
+  // JSON that is copied to the result, or empty.
+  std::string label;
 };
 
+// A data frame writes 8 as 8.0 once its column has a gap.
 int32_t WholeNumber(const Json& value, const std::string& what) {
-  if (!value.is_number_unsigned() || value > INT32_MAX) {
+  const double number = value.is_number() ? value.get<double>() : -1;
+  if (number < 0 || number > INT32_MAX || number != std::floor(number)) {
     throw std::runtime_error(what + " must be a whole number, not " + value.dump());
   }
-  return value.get<int32_t>();
+  return static_cast<int32_t>(number);
 }
 
+// Null counts as absent, and other keys are the data set's own.
 void ReadField(const std::string& key, const Json& value, Request& request) {
+  if (value.is_null()) return;
   if (key == "prompt") {
     if (!value.is_string()) throw std::runtime_error("\"prompt\" must be a string");
     request.text = value.get<std::string>();
@@ -42,31 +47,37 @@ void ReadField(const std::string& key, const Json& value, Request& request) {
     if (!value.is_array()) throw std::runtime_error("\"ids\" must be a list");
     for (const Json& id : value) request.ids.push_back(WholeNumber(id, "an id"));
   } else if (key == "max_tokens") {
-    if (!value.is_null()) request.max_tokens = WholeNumber(value, "\"max_tokens\"");
+    request.max_tokens = WholeNumber(value, "\"max_tokens\"");
   } else if (key == "id") {
-    request.label = value;
-  } else {
-    throw std::runtime_error("the key " + Json(key).dump() +
-                             " is not one of prompt, ids, max_tokens and id");
+    request.label = value.dump();
   }
 }
 
+// As it is written, since a double would lose the digits of one that is wider than 64 bits.
+std::string NumberAfter(const std::string& line, size_t key_end) {
+  const size_t start = line.find_first_of("-0123456789", key_end);
+  return line.substr(start, line.find_first_not_of("+-.0123456789eE", start) - start);
+}
+
 void ParseLine(const std::string& line, Request& request) {
-  std::vector<std::string> keys;
-  const Json value = Json::parse(line, [&](int depth, Json::parse_event_t event, Json& parsed) {
+  std::istringstream input(line);
+  std::map<std::string, size_t> key_ends;
+  const Json value = Json::parse(input, [&](int depth, Json::parse_event_t event, Json& parsed) {
     if (depth > kMaxNesting) throw std::runtime_error("it is nested too deeply");
     if (depth != 1 || event != Json::parse_event_t::key) return true;
-    if (std::ranges::count(keys, parsed.get<std::string>()) > 0) {
+    if (!key_ends.emplace(parsed.get<std::string>(), input.tellg()).second) {
       throw std::runtime_error("it has the key " + parsed.dump() + " twice");
     }
-    keys.push_back(parsed.get<std::string>());
     return true;
   });
   if (value.is_string()) return ReadField("prompt", value, request);
   if (!value.is_object()) throw std::runtime_error("it must be a JSON object or string");
   for (const auto& [key, field] : value.items()) ReadField(key, field, request);
+  if (value.value("id", Json()).is_number()) request.label = NumberAfter(line, key_ends["id"]);
   if (request.text.has_value() == !request.ids.empty()) {
-    throw std::runtime_error(R"(it must have either "prompt" or "ids")");
+    std::string keys;
+    for (const auto& [key, field] : value.items()) keys += " " + Json(key).dump();
+    throw std::runtime_error(R"(it must have either "prompt" or "ids"; its keys are:)" + keys);
   }
 }
 
@@ -107,10 +118,11 @@ const char* FinishName(mx_finish finish) {
 // Keeps a number of requests going, and starts the next as soon as one ends.
 class BatchRunner {
  public:
-  BatchRunner(const Model& model, const RunArguments& arguments, std::vector<Request> requests)
+  BatchRunner(const Model& model, const RunArguments& arguments,
+              const std::vector<Request>& requests)
       : model_(model),
         arguments_(arguments),
-        requests_(std::move(requests)),
+        requests_(requests),
         queue_(model, arguments.parallel) {}
 
   // Returns a message for each request that failed.
@@ -182,10 +194,8 @@ class BatchRunner {
   }
 
   void Finish(int64_t index, const Json& fields) {
-    Json result = Json::object();
-    if (requests_[index].label) result["id"] = *requests_[index].label;
-    result.update(fields);
-    finished_[index] = result.dump();
+    const std::string& label = requests_[index].label;
+    finished_[index] = fields.dump().insert(1, label.empty() ? "" : "\"id\":" + label + ",");
   }
 
   void WriteFinished() {
@@ -197,7 +207,7 @@ class BatchRunner {
 
   const Model& model_;
   const RunArguments& arguments_;
-  std::vector<Request> requests_;
+  const std::vector<Request>& requests_;
   std::map<mx_session*, Running> running_;
   Queue queue_;
   std::map<int64_t, std::string> finished_;
@@ -209,16 +219,16 @@ class BatchRunner {
 }  // namespace
 
 void RunBatch(const ModelArguments& model_arguments, const RunArguments& arguments) {
-  std::vector<Request> requests = ReadRequests(arguments.batch);
-  const int64_t count = std::ssize(requests);
+  const auto requests = model_arguments.ReadInput([&] { return ReadRequests(arguments.batch); });
   std::vector<std::string> failures;
   model_arguments.Use([&](const Model& model) {
-    failures = BatchRunner(model, arguments, std::move(requests)).Run();
+    failures = BatchRunner(model, arguments, requests.get()).Run();
     if (!arguments.profile.empty()) model.GetProfile().Write(arguments.profile);
   });
   if (failures.empty()) return;
-  throw std::runtime_error(std::to_string(failures.size()) + " of " + std::to_string(count) +
-                           " prompts failed; " + failures[0]);
+  throw std::runtime_error(std::to_string(failures.size()) + " of " +
+                           std::to_string(requests.get().size()) + " prompts failed; " +
+                           failures[0]);
 }
 
 }  // namespace mx::cli

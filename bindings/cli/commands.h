@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <future>
 #include <optional>
 #include <string>
 #include <vector>
@@ -31,6 +32,15 @@ struct ModelArguments {
   // than the first serve their experts instead.
   void Use(const std::function<void(const Model&)>& command) const;
   mx_model_info Inspect() const;
+
+  // Reads a command's input now, so that a mistake in it costs no load. Under a launcher it waits
+  // for `get`, since only the first rank need have that input.
+  template <class Read>
+  auto ReadInput(Read read) const {
+    const auto input = std::async(std::launch::deferred, read).share();
+    if (ranks.count != 0) input.get();
+    return input;
+  }
 
  private:
   // Also registers the plugins. The options point into `map`.

@@ -81,9 +81,9 @@ void ShowProfile(const Profile& profile, const ExpertsArguments& arguments, bool
 void Experts(const ModelArguments& model_arguments, const ExpertsArguments& arguments, bool json) {
   if (!arguments.prompt.given())
     return ShowProfile(Profile::Read(model_arguments.path), arguments, json);
-  const std::optional<std::string> text = arguments.prompt.ReadText();
+  const auto text = model_arguments.ReadInput([&] { return arguments.prompt.ReadText(); });
   model_arguments.Use([&](const Model& model) {
-    ShowProfile(RecordProfile(model, text, arguments), arguments, json);
+    ShowProfile(RecordProfile(model, text.get(), arguments), arguments, json);
   });
 }
 

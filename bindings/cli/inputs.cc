@@ -38,6 +38,7 @@ void ModelArguments::Use(const std::function<void(const Model&)>& command) const
   const Model model = [&] {
     ProgressBar bar("loading");
     return Model(path, full, [&](int64_t done, int64_t total) {
+      place.RemoveFolder();  // the ranks have met, and a signal would leave it behind
       if (full.ranks == nullptr || full.ranks->rank == 0) bar.Show(done, total);
       return true;
     });

@@ -173,7 +173,8 @@ class CommandLine {
     AddNumber(command, "--parallel", run_.parallel, 1, 65536, "Lines at once (default 32)")
         ->needs(batch);
     mx_sampling& sampling = run_.sampling;
-    AddCount(command, "--max-tokens", run_.max_tokens, 0, "Default: until the model ends");
+    AddCount(command, "--max-tokens", run_.max_tokens, 0,
+             "Default: the checkpoint's, or until the model ends (512 for T5 and Switch)");
     AddNumber(command, "--temperature", run_.temperature, 0.0F, 1e6F,
               "0 is greedy; default: the checkpoint's");
     AddCount(command, "--top-k", run_.top_k, 0, "0 is off");
@@ -325,7 +326,8 @@ int main(int argc, char** argv) {
   try {
     return mx::cli::Main(argc, argv);
   } catch (const std::exception& error) {
-    std::cerr << "mx: " << error.what() << '\n';
+    // In one piece, as other ranks may be writing theirs.
+    std::cerr << std::string("mx: ") + error.what() + '\n';
     return mx::cli::kFailure;
   }
 }

@@ -46,8 +46,14 @@ RankPlace::RankPlace(const RankArguments& arguments)
 RankPlace::~RankPlace() {
   for (const pid_t child : children_) kill(child, SIGKILL);
   Reap();
-  std::error_code ignored;
-  if (owns_folder_) std::filesystem::remove_all(folder_, ignored);
+  RemoveFolder();
+}
+
+void RankPlace::RemoveFolder() {
+  std::error_code error;
+  // It fails if another rank removes its own file meanwhile, and is then tried again.
+  if (owns_folder_) std::filesystem::remove_all(folder_, error);
+  owns_folder_ = owns_folder_ && error;
 }
 
 void RankPlace::Apply(mx_model_options& options) const {

@@ -22,6 +22,8 @@ class RankPlace {
 
   // Points `options` into this object.
   void Apply(mx_model_options& options) const;
+  // The one that they meet in, if it was made for this run.
+  void RemoveFolder();
   // Waits for those that it has started.
   void Reap();
 

@@ -32,12 +32,12 @@ void RunArguments::SetSampling(Session& session) const {
 }
 
 void Run(const ModelArguments& model_arguments, const RunArguments& arguments) {
-  const std::optional<std::string> text = arguments.prompt.ReadText();
+  const auto text = model_arguments.ReadInput([&] { return arguments.prompt.ReadText(); });
   model_arguments.Use([&](const Model& model) {
     model.GetTokenizer();  // without one there would be nothing to print
     Session session(model);
     arguments.SetSampling(session);
-    arguments.prompt.Feed(text, model, session);
+    arguments.prompt.Feed(text.get(), model, session);
 
     Token token;
     while (arguments.max_tokens != 0 && token.finish == MX_FINISH_NONE && std::cout) {
@@ -55,10 +55,10 @@ void Run(const ModelArguments& model_arguments, const RunArguments& arguments) {
 
 void Embed(const ModelArguments& model_arguments, const PromptArguments& prompt, bool per_token,
            bool json) {
-  const std::optional<std::string> text = prompt.ReadText();
+  const auto text = model_arguments.ReadInput([&] { return prompt.ReadText(); });
   model_arguments.Use([&](const Model& model) {
     Session session(model);
-    prompt.Append(text, session);
+    prompt.Append(text.get(), session);
     const std::vector<float> values = session.Embed(per_token ? MX_POOLING_NONE : MX_POOLING_MEAN);
     const int64_t width = model.Info().hidden_size;
     std::vector<std::vector<float>> rows;

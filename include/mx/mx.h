@@ -288,7 +288,8 @@ typedef struct mx_sampling {
   int32_t seeded;
   /* Nonzero: the checkpoint's end-of-sequence tokens do not end an answer. */
   int32_t ignore_eos;
-  int64_t max_tokens; /* in one answer; negative: no limit */
+  /* In one answer; negative: no limit. Where the checkpoint has none, T5 and Switch take 512. */
+  int64_t max_tokens;
   /* Added to these tokens' logits. -INFINITY forbids a token. */
   const int32_t* bias_tokens;
   const float* bias_values;

@@ -62,6 +62,8 @@ class ExpertDevice : Pinned {
   // Starts the tasks, whose outputs are unweighted. Unless this throws, Wait must follow, and the
   // arguments must last until then.
   virtual void Submit(Rows in, std::span<const ExpertTask> tasks, Rows out) = 0;
+  // Devices that share a link may hold their tasks back until this or Wait, to send them together.
+  virtual void Start() noexcept {}
   // Returns the seconds that the device worked.
   virtual double Wait() = 0;
 

@@ -37,6 +37,8 @@ class GpuSet : Pinned {
   // It takes rows in the first backend's memory.
   virtual std::unique_ptr<ExpertDevice> OpenExperts(int index, WeightFormat format) = 0;
 
+  // Of the first GPU. Ranks that join must differ in it.
+  virtual int64_t Identity() const = 0;
   // One rank makes the ticket, and all then join with it. Rows travel between their first GPUs.
   virtual std::string NewTicket() = 0;
   virtual std::unique_ptr<Collective> JoinRanks(const std::string& ticket, int rank, int count) = 0;

@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 #include <sched.h>
 #include <sys/auxv.h>
+#include <sys/utsname.h>
 
 #include <algorithm>
 #include <cstdlib>
@@ -173,6 +174,12 @@ void* LoadFunction(const Path& library, const char* name) {
     Fail(Code::kBadFile, library.string(), " does not export ", name);
   }
   return function;
+}
+
+std::string HostName() {
+  utsname names{};
+  uname(&names);
+  return names.nodename;
 }
 
 std::optional<std::string> Environment(const char* name) {

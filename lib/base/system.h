@@ -30,6 +30,8 @@ std::vector<NumaNode> NumaNodes(const Path& root = "/");
 // Opens a shared library for good, and finds a function in it.
 void* LoadFunction(const Path& library, const char* name);
 
+std::string HostName();
+
 // Unset if the variable is missing or empty.
 std::optional<std::string> Environment(const char* name);
 

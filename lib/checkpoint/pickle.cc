@@ -49,6 +49,7 @@ constexpr Global kAllowedGlobals[] = {
     {"collections.OrderedDict", Kind::kMakeDictionary},
     {"torch._utils._rebuild_tensor_v2", Kind::kMakeTensor},
     {"torch._utils._rebuild_parameter", Kind::kMakeParameter},
+    {"torch._utils._rebuild_parameter_with_state", Kind::kMakeParameter},
     {"torch.FloatStorage", Kind::kStorageType, "F32"},
     {"torch.HalfStorage", Kind::kStorageType, "F16"},
     {"torch.BFloat16Storage", Kind::kStorageType, "BF16"},

@@ -66,6 +66,11 @@ void ParseSwitch(const Settings& settings, ModelSpec& spec) {
 }  // namespace
 
 void ParseT5Config(const Settings& settings, ModelSpec& spec) {
+  settings["architectures"].ForEachItem([](const Json& name) {
+    if (!name.String().ends_with("EncoderModel")) return;
+    Fail(Code::kUnsupported, name.Where(), " is ", name.String(),
+         ", an encoder saved without its decoder; mx needs the whole model, also for embeddings");
+  });
   spec.hidden_size = settings["d_model"].Integer(1, kMaxWidth);
   spec.ffn_size = settings["d_ff"].Integer(1, kMaxWidth);
   spec.activation = ParseActivation(settings);

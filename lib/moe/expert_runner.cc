@@ -9,12 +9,8 @@
 namespace mx {
 
 ExpertRunner::ExpertRunner(Backend& backend, std::span<const std::unique_ptr<ExpertDevice>> devices)
-    : backend_(backend), devices_(devices), submit_order_(devices.size()), tasks_(devices.size()) {
-  std::iota(submit_order_.begin(), submit_order_.end(), 0);
-  wait_order_ = submit_order_;
-  // Rows leave the trunk's GPU in the order of its work, so they go before its own experts start.
-  std::ranges::stable_partition(submit_order_,
-                                [&](int64_t d) { return !devices[d]->info().has_trunk; });
+    : backend_(backend), devices_(devices), wait_order_(devices.size()), tasks_(devices.size()) {
+  std::iota(wait_order_.begin(), wait_order_.end(), 0);
   std::ranges::stable_partition(wait_order_,
                                 [&](int64_t d) { return devices[d]->info().works_in_wait; });
 }
@@ -38,13 +34,21 @@ void ExpertRunner::Run(Rows in, Rows out, std::span<DeviceWork> work) {
 
   std::exception_ptr failure;
   DeviceSet started = 0;
-  try {
-    for (const int64_t device : submit_order_) {
-      if (tasks_[device].empty()) continue;
+  const auto submit = [&](bool trunk) {
+    for (int64_t device = 0; device < std::ssize(devices_); ++device) {
+      if (tasks_[device].empty() || devices_[device]->info().has_trunk != trunk) continue;
       const bool copies = NeedsCopies(device);
       devices_[device]->Submit(copies ? host_in : in, tasks_[device], copies ? host_out : out);
       started |= Only(device);
     }
+  };
+  try {
+    // Rows leave the trunk's GPU in the order of its work, so they go before its own experts start.
+    submit(/*trunk=*/false);
+    for (const int64_t device : wait_order_) {
+      if ((started & Only(device)) != 0) devices_[device]->Start();
+    }
+    submit(/*trunk=*/true);
   } catch (...) {
     failure = std::current_exception();
   }

@@ -27,7 +27,6 @@ class ExpertRunner {
 
   Backend& backend_;
   std::span<const std::unique_ptr<ExpertDevice>> devices_;
-  std::vector<int64_t> submit_order_;
   std::vector<int64_t> wait_order_;
   std::vector<std::vector<ExpertTask>> tasks_;
   Buffer host_outputs_;

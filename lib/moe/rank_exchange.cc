@@ -73,7 +73,7 @@ void RankExchange::Serve() {
     turn_ended_.wait(lock, [&] { return !taken_ && !pass_waiting_; });
     taken_ = true;
     lock.unlock();
-    ServeIfCalled();
+    if (RoundCalled()) ServeRound();
     lock.lock();
     taken_ = false;
     turn_ended_.notify_all();
@@ -81,20 +81,33 @@ void RankExchange::Serve() {
 }
 
 void RankExchange::ServeIfCalled() {
+  if (!RoundCalled()) return;
+  backend_.Finish();
+  ServeRound();
+}
+
+// The backend must have none of this rank's own work queued.
+void RankExchange::ServeRound() noexcept {
   try {
-    if (RoundCalled()) Round({}, [] {});
+    Round({}, [] {});
   } catch (...) {
-    // Nothing of this rank's depended on it. What does will be told the cause.
-    group_.End(Failure::FromCurrentException());
+    group_.End(Failure::FromCurrentException());  // steps that need another rank are told of it
+    backend_.Abandon();
   }
 }
 
 void RankExchange::Round(const Request& request, FunctionRef<void()> run_own) {
   std::exception_ptr own_failure;
   group_.InStep([&] {
+    // A failure drops all that is queued, so this rank's work and its guests' are never mixed.
+    const auto keep_apart = [&] {
+      if (guests_.rows > 0) backend_.Finish();
+    };
     Dispatch(request);
+    keep_apart();
     try {
       run_own();
+      keep_apart();
     } catch (...) {
       own_failure = std::current_exception();
     }

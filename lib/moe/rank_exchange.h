@@ -57,6 +57,7 @@ class RankExchange : Pinned {
   bool RoundCalled() const { return group_.RoundCalled(); }
   // Takes part in one round. `run_own` runs while the other ranks work on the request.
   void Round(const Request& request, FunctionRef<void()> run_own);
+  // Takes part with no request, in the middle of a pass. Fails only if the pass's own work has.
   void ServeIfCalled();
 
  private:
@@ -83,6 +84,7 @@ class RankExchange : Pinned {
   };
 
   void Serve();
+  void ServeRound() noexcept;
   void Dispatch(const Request& request);
   void RunGuests();
   void Combine(const Request& request);

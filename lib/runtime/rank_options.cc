@@ -16,12 +16,15 @@ struct Launcher {
   const char* count;
   const char* local_rank;
   // Together they tell one job from another.
-  std::array<const char*, 2> job;
+  std::array<const char*, 4> job;
 };
 
 // torchrun, Open MPI, MPICH and Slurm. The last often starts one of the others.
 constexpr Launcher kLaunchers[] = {
-    {"RANK", "WORLD_SIZE", "LOCAL_RANK", {"MASTER_ADDR", "MASTER_PORT"}},
+    {"RANK",
+     "WORLD_SIZE",
+     "LOCAL_RANK",
+     {"MASTER_ADDR", "MASTER_PORT", "TORCHELASTIC_RUN_ID", "SLURM_JOB_ID"}},
     {"OMPI_COMM_WORLD_RANK",
      "OMPI_COMM_WORLD_SIZE",
      "OMPI_COMM_WORLD_LOCAL_RANK",
@@ -41,11 +44,19 @@ int NumberIn(const char* variable) {
   return number;
 }
 
+// Jobs on different hosts may all call their first one "localhost".
+std::string JobPart(std::string_view variable, const std::string& value) {
+  const bool loopback =
+      value.starts_with("localhost") || value.starts_with("127.") || value == "::1";
+  return variable == "MASTER_ADDR" && loopback ? HostName() : value;
+}
+
 // In the home folder, which only its owner can write to and a cluster's hosts usually share.
 Path JobFolder(const Launcher& launcher) {
   std::string job;
   for (const char* variable : launcher.job) {
-    if (const auto value = Environment(variable)) job += "-" + *value;
+    if (variable == nullptr) break;
+    if (const auto value = Environment(variable)) job += "-" + JobPart(variable, *value);
   }
   const std::optional<std::string> home = Environment("HOME");
   if (job.empty() || !home) return {};
@@ -64,7 +75,8 @@ void ReadLauncher(RankOptions& options) {
   options.rank = NumberIn(launcher->rank);
   options.local_rank =
       Environment(launcher->local_rank) ? NumberIn(launcher->local_rank) : options.rank;
-  if (options.rendezvous.empty()) options.rendezvous = JobFolder(*launcher);
+  options.owns_rendezvous = options.rendezvous.empty();
+  if (options.owns_rendezvous) options.rendezvous = JobFolder(*launcher);
 }
 
 }  // namespace

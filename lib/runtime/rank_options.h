@@ -15,6 +15,8 @@ constexpr const char* kLoopback = "lo";
 // Zero and empty mean the default.
 struct RankOptions : MeshOptions {
   Path rendezvous;
+  // Whether mx chose that folder, and so removes it.
+  bool owns_rendezvous = false;
   // Among the ranks on this host.
   int local_rank = 0;
 };

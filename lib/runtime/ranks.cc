@@ -35,6 +35,7 @@ class RankDevice : public ExpertDevice {
   void Submit(Rows in, std::span<const ExpertTask> tasks, Rows out) override {
     own_->Submit(in, tasks, out);
   }
+  void Start() noexcept override { own_->Start(); }
   double Wait() override { return own_->Wait(); }
 
  private:
@@ -70,13 +71,13 @@ int64_t FootprintOnAll(const ExpertDevice& device, std::span<const ExpertSource>
   return largest;
 }
 
-std::string Introduction(const Blueprint& blueprint, bool has_gpu,
+std::string Introduction(const Blueprint& blueprint, const GpuSet* gpus,
                          std::span<const std::unique_ptr<ExpertDevice>> devices) {
   constexpr std::array kFormatNames = {"stored", "q8", "q4"};
   nlohmann::json card = {{"version of mx", MX_PLUGIN_BUILD},
                          {"model", Fingerprint(blueprint)},
-                         {"weights", kFormatNames[static_cast<size_t>(blueprint.options.weights)]},
-                         {"gpu", has_gpu}};
+                         {"weights", kFormatNames[static_cast<size_t>(blueprint.options.weights)]}};
+  if (gpus != nullptr) card["gpu"] = gpus->Identity();
   for (const auto& device : devices) {
     const DeviceInfo& info = device->info();
     card["devices"].push_back({{"name", info.name},
@@ -103,6 +104,17 @@ void CheckAlike(std::span<const Json> cards) {
   Fail(Code::kInvalidArgument, "the ranks have ", devices, " devices; the limit is ", kMaxDevices);
 }
 
+void CheckGpusDiffer(std::span<const Json> cards) {
+  for (size_t rank = 0; rank < cards.size(); ++rank) {
+    for (size_t other = 0; other < rank; ++other) {
+      if (cards[rank]["gpu"].Text() != cards[other]["gpu"].Text()) continue;
+      Fail(Code::kInvalidArgument, "ranks ", other, " and ", rank,
+           " are on the same GPU, which NCCL does not allow; the device \"cuda\" gives each local "
+           "rank its own, if there are enough");
+    }
+  }
+}
+
 }  // namespace
 
 Ranks::Ranks(const RankOptions& options, Hardware& hardware) : hardware_(hardware) {
@@ -117,8 +129,7 @@ Ranks::Ranks(const RankOptions& options, Hardware& hardware) : hardware_(hardwar
 std::vector<std::unique_ptr<ExpertDevice>> Ranks::Introduce(
     const Blueprint& blueprint, std::vector<std::unique_ptr<ExpertDevice>> own) {
   std::vector<Json> cards;
-  for (const std::string& text :
-       group_->Share(Introduction(blueprint, hardware_.gpus() != nullptr, own))) {
+  for (const std::string& text : group_->Share(Introduction(blueprint, hardware_.gpus(), own))) {
     cards.push_back(Json::Parse(text, Concat("the introduction of rank ", cards.size())));
   }
   group_->Linger(RankGroup::Topic::kMap);
@@ -142,7 +153,8 @@ std::vector<std::unique_ptr<ExpertDevice>> Ranks::Introduce(
                                                      here ? std::move(own[i]) : nullptr));
     }
   }
-  if (std::ranges::all_of(cards, [](const Json& card) { return card["gpu"].Bool(); })) {
+  if (std::ranges::all_of(cards, [](const Json& card) { return card.Has("gpu"); })) {
+    CheckGpusDiffer(cards);
     GpuSet& set = *hardware_.gpus();
     const std::string ticket = group_->Share(group_->rank() == 0 ? set.NewTicket() : "")[0];
     gpus_ = set.JoinRanks(ticket, group_->rank(), group_->count());

@@ -41,17 +41,27 @@ struct Card {
 
 }  // namespace
 
-Rendezvous::Rendezvous(const RankOptions& options) : options_(options) {
-  std::error_code error;
-  std::filesystem::create_directories(options.rendezvous, error);
-  if (!IsFolder(options.rendezvous)) {
-    Fail(Code::kIo, "cannot make the folder ", options.rendezvous.string(), ": ", error.message());
-  }
-}
-
 Rendezvous::~Rendezvous() {
   std::error_code ignored;
   std::filesystem::remove(FileOf(options_.rank), ignored);
+  if (options_.owns_rendezvous) std::filesystem::remove(options_.rendezvous, ignored);  // if empty
+}
+
+// Each rank that leaves an earlier meeting may remove the folder just after it has been made.
+void Rendezvous::Publish(const std::string& bytes) const {
+  for (int attempt = 1;; ++attempt) {
+    try {
+      std::error_code error;
+      std::filesystem::create_directories(options_.rendezvous, error);
+      if (!IsFolder(options_.rendezvous)) {
+        Fail(Code::kIo, "cannot make the folder ", options_.rendezvous.string(), ": ",
+             error.message());
+      }
+      return WriteFileAtomically(FileOf(options_.rank), bytes);
+    } catch (const Error&) {
+      if (attempt == options_.count) throw;
+    }
+  }
 }
 
 Path Rendezvous::FileOf(int rank) const { return options_.rendezvous / Concat("mx-rank-", rank); }
@@ -64,7 +74,8 @@ std::vector<std::string> Rendezvous::Share(const std::string& own) const {
   std::vector<std::string> texts(options_.count, own);
   std::vector<bool> met(options_.count);
   met[options_.rank] = true;
-  for (std::string written;; std::this_thread::sleep_for(kPollInterval)) {
+  std::string written = mine.Bytes();
+  for (Publish(written);; std::this_thread::sleep_for(kPollInterval)) {
     std::vector<int> missing;
     for (int peer = 0; peer < options_.count; ++peer) {
       if (met[peer]) continue;
@@ -74,7 +85,7 @@ std::vector<std::string> Rendezvous::Share(const std::string& own) const {
       texts[peer] = card.text;
       if (!met[peer]) missing.push_back(peer);
     }
-    if (written != mine.Bytes()) WriteFileAtomically(FileOf(options_.rank), written = mine.Bytes());
+    if (written != mine.Bytes()) Publish(written = mine.Bytes());
     if (missing.empty()) return texts;
     if (Clock::now() < deadline) continue;
     Fail(Code::kDevice, "rank ", JoinNames(missing, std::identity()), " of ", options_.count,

@@ -10,7 +10,7 @@ namespace mx {
 // Where ranks that have no connections yet swap addresses: a file for each, in a shared folder.
 class Rendezvous : Pinned {
  public:
-  explicit Rendezvous(const RankOptions& options);
+  explicit Rendezvous(const RankOptions& options) : options_(options) {}
   // Removes this rank's file, so every rank must have read it by then.
   ~Rendezvous();
 
@@ -19,6 +19,7 @@ class Rendezvous : Pinned {
 
  private:
   Path FileOf(int rank) const;
+  void Publish(const std::string& bytes) const;
 
   const RankOptions& options_;
 };

@@ -13,6 +13,8 @@ namespace {
 
 constexpr size_t kMaxStopStrings = 256;
 constexpr size_t kMaxStopBytes = 4096;
+// T5 was trained on no longer answers, and one that loops would otherwise fill the context.
+constexpr double kUsualAnswerTokens = 512;
 
 constexpr auto kBetter = [](const Candidate& a, const Candidate& b) {
   return a.score > b.score || (a.score == b.score && a.token < b.token);
@@ -42,7 +44,10 @@ SamplingSettings SamplingSettings::FromGenerationConfig(const Json& config, cons
   settings.top_p = number("top_p", 1, 0, 1);
   settings.min_p = number("min_p", 0, 0, 1);
   settings.repetition_penalty = number("repetition_penalty", 1, 1e-3, 1e3);
-  settings.max_tokens = static_cast<int64_t>(number("max_new_tokens", 0, 0, 1e9));
+  // An encoder-decoder's max_length counts its start token, but not the source.
+  const double usual_tokens =
+      spec.has_encoder() ? number("max_length", kUsualAnswerTokens + 1, 2, 1e9) - 1 : 0;
+  settings.max_tokens = static_cast<int64_t>(number("max_new_tokens", usual_tokens, 0, 1e9));
   settings.stop_tokens =
       config["eos_token_id"] ? ParseTokenIds(config["eos_token_id"]) : spec.end_tokens;
   for (const int32_t token : ParseTokenIds(config["suppress_tokens"])) {

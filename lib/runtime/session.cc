@@ -125,7 +125,7 @@ std::vector<int32_t> Session::EndedSource() const {
   }
   std::vector<int32_t> source(tokens().begin(), tokens().end());
   if (!sequence_.source_is_open()) {
-    source.resize(source.size() - sequence_.decoder_tokens().size());
+    source.erase(source.end() - std::ssize(sequence_.decoder_tokens()), source.end());
   } else if (ends_in_text_ && !spec.end_tokens.empty() &&
              (source.empty() || source.back() != spec.end_tokens[0])) {
     source.push_back(spec.end_tokens[0]);

@@ -43,12 +43,19 @@ def test_each_line_gives_what_it_would_alone_in_order(model):
     [
         b'\xef\xbb\xbf{"prompt": "a"}\r\n\r\n  \n{"prompt": "b"}',
         b'"a"\n"b"\n\n',
+        b'{"prompt": "a", "ids": null, "max_tokens": 6.0, "id": null, "url": [1]}\n"b"',
         b' {"prompt":"\\u0061", "max_tokens": null} \n{"prompt": "b"}\n',
     ],
 )
 def test_files_as_people_save_them(model, data):
     assert run_batch(model, data) == run_batch(model, b'{"prompt": "a"}\n{"prompt": "b"}\n')
     assert run_batch(model, b"") == []
+
+
+def test_labels_come_back_exactly(model):
+    labels = [2**63 + 1, -(10**30) - 7, 1.5, "é", {"id": [3]}]
+    lines = [json.dumps({"x": {"id": 4}, "id": label, "ids": [5.0]}) for label in labels]
+    assert [result["id"] for result in run_batch(model, "\n".join(lines).encode())] == labels
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,8 @@
 
 #include <cmath>
 #include <future>
+#include <mutex>
+#include <thread>
 
 #include "cuda/simulator/controls.h"
 #include "support/ranks.h"
@@ -155,6 +157,17 @@ TEST_F(Cuda, ADecodingStepIsOneGraphAndOneWait) {
   }
 }
 
+TEST_F(Cuda, ALayerIsOneAllToAllEachWay) {
+  const Model model = Load(TinyFolder(), Exact(Gpus(4).c_str()));
+  Start(model, RandomIds(1, 1)).Score(RandomIds(40, 2));
+  EXPECT_EQ(Machine().all_to_alls, 2 * model.Info().sparse_layers);
+}
+
+TEST_F(Cuda, OnlyTheNamedGpusAreStarted) {
+  Walk(Load(TinyFolder(), Exact("cuda:2,cuda:3")), 20);
+  EXPECT_EQ(Machine().started_devices, 0b1100);
+}
+
 TEST_F(Cuda, ExpertsMoveAndReplicateWhileSessionsRun) {
   for (const TempFolder* folder : {&TinyFolder(), &TinySwitchFolder()}) {
     const Logprobs expected = Walk(Load(*folder, Exact()), 4, 4);
@@ -246,21 +259,24 @@ bool RunWithFailure(int64_t call, const std::function<void()>& action) {
 
 const TempFolder& OneLayerFolder() {
   static const TempFolder folder;
-  TinyMixtral({{"num_hidden_layers", 1},
-               {"num_local_experts", 3},
-               {"hidden_size", 20},
-               {"intermediate_size", 9},
-               {"num_attention_heads", 2}})
-      .Save(folder);
+  static std::once_flag saved;
+  std::call_once(saved, [] {
+    TinyMixtral({{"num_hidden_layers", 1},
+                 {"num_local_experts", 3},
+                 {"hidden_size", 20},
+                 {"intermediate_size", 9},
+                 {"num_attention_heads", 2}})
+        .Save(folder);
+  });
   return folder;
 }
 
 TEST_F(Cuda, AnyCallOfAStepCanFailAndTheStepBeTriedAgain) {
   const TempFolder& folder = OneLayerFolder();
-  for (const char* devices : {"cuda:0", "cuda:0=10K,cuda:1=10K,cpu:0"}) {
+  for (const char* devices : {"cuda:0", "cuda:0=10K,cuda:1=10K,cpu:0", "cuda:0,cuda:1,cuda:2"}) {
     for (const int length : {1, 18}) {
-      const Model model = Load(folder, Exact(devices));
       const Bits expected = Generate(Load(folder, Exact(devices)), RandomIds(length, 1), 1);
+      const Model model = Load(folder, Exact(devices));
       bool failed = true;
       for (int64_t call = 0; failed; ++call) {
         Session session = Start(model, RandomIds(length, 1));
@@ -297,7 +313,7 @@ TEST_F(Cuda, ALinkThatFailsIsAnErrorAndANewMapGoesRoundIt) {
   const Logprobs expected = Walk(model, 5);
   Machine().links_stall = Machine().links_fail = true;
   EXPECT_TRUE(Fails([&] { Walk(model, 5); }, MX_ERROR_DEVICE, {"NCCL"}));
-  EXPECT_TRUE(Fails([&] { Walk(model, 5); }, MX_ERROR_DEVICE, {"NCCL"}));
+  EXPECT_TRUE(Fails([&] { Walk(model, 5); }, MX_ERROR_DEVICE, {"NCCL", "simulated detail"}));
   ExpertMap map;
   map.Place({}, {}, "cuda:0");
   model.SetExpertMap(map);
@@ -328,10 +344,84 @@ TEST_F(Cuda, RanksExchangeRowsByNcclOrThroughTheHost) {
 TEST_F(Cuda, AStalledTransferEndsAtTheDeadlineOnEveryRank) {
   RunRanks(2, [&](mx_rank_options ranks) {
     ranks.timeout_milliseconds = 2000;
-    const Model model = Load(TinyFolder(), {.devices = "cuda", .ranks = &ranks});
+    const char* devices = ranks.rank == 0 ? "cuda:0,cuda:1" : "cuda:2";
+    const Model model = Load(TinyFolder(), {.devices = devices, .ranks = &ranks});
     Machine().links_stall = true;
     EXPECT_TRUE(Fails([&] { Walk(model, 5); }, MX_ERROR_DEVICE));
   });
+}
+
+TEST_F(Cuda, RanksOnOneGpuAreNamed) {
+  RunRanks(3, [&](const mx_rank_options& ranks) {
+    const char* devices = ranks.rank == 1 ? "cuda:1" : "cuda:0";
+    EXPECT_TRUE(Fails([&] { Load(OneLayerFolder(), {.devices = devices, .ranks = &ranks}); },
+                      MX_ERROR_INVALID_ARGUMENT, {"ranks 0 and 2 are on the same GPU"}));
+  });
+}
+
+// Rank 0 has `gpu` and every expert, and rank 1 has only a CPU.
+Model LoadBesideGuest(const TempFolder& folder, const char* gpu, const mx_rank_options& ranks) {
+  ExpertMap map;
+  map.Place({}, {}, std::string("rank:0/") + gpu);
+  return Load(folder, {.kv = MX_KV_F32,
+                       .max_batch_tokens = 32,
+                       .devices = ranks.rank == 0 ? gpu : "cpu:0",
+                       .map = map.get(),
+                       .ranks = &ranks});
+}
+
+TEST_F(Cuda, AFailureWhileServingAGuestSpoilsNeitherAnswer) {
+  const TempFolder& folder = OneLayerFolder();
+  const auto score = [](const Model& model) {
+    return Start(model, RandomIds(1, 1)).Score(RandomIds(18, 2));
+  };
+  const Logprobs expected = score(Load(folder, Exact()));
+  bool failed = true;
+  for (int64_t call = 0; failed; ++call) {
+    RunRanks(2, [&](const mx_rank_options& ranks) {
+      const Model model = LoadBesideGuest(folder, "cuda:0", ranks);
+      // The GPU holds rank 0 inside its pass until rank 1 has called for a round.
+      if (ranks.rank == 0) Machine().gpus_stall = true;
+      if (ranks.rank == 1) std::this_thread::sleep_for(std::chrono::milliseconds(10));
+      std::future<Logprobs> answer = std::async(std::launch::async, score, std::cref(model));
+      if (ranks.rank == 0) {
+        std::this_thread::sleep_for(std::chrono::milliseconds(25));
+        Machine().calls_until_failure = call;
+        Machine().gpus_stall = false;
+      }
+      try {
+        EXPECT_THAT(answer.get(), Pointwise(FloatNear(2e-4), expected))
+            << "rank " << ranks.rank << ", call " << call;
+        model.WaitForRanks();
+      } catch (const Error& error) {
+        EXPECT_LT(Machine().calls_until_failure, 0) << error.what();
+      }
+    });
+    failed = Machine().calls_until_failure.exchange(-1) < 0;
+  }
+}
+
+TEST_F(Cuda, AStuckGpuCostsOneDeadlineAndServesAgainOnceItEnds) {
+  using std::chrono::steady_clock;
+  const Logprobs expected = Walk(Load(OneLayerFolder(), Exact()), 5);
+  RunRanks(2, [&](mx_rank_options ranks) {
+    ranks.timeout_milliseconds = 2000;
+    // No other test counts this GPU's memory, some of which is never freed.
+    const Model model = LoadBesideGuest(OneLayerFolder(), "cuda:7", ranks);
+    if (ranks.rank == 0) {
+      Machine().gpus_stall = true;
+      const steady_clock::time_point start = steady_clock::now();
+      Session session = Start(model, RandomIds(5, 1));
+      EXPECT_TRUE(Fails([&] { session.Evaluate(); }, MX_ERROR_DEVICE, {"within 2000 ms"}));
+      EXPECT_TRUE(Fails([&] { session.Evaluate(); }, MX_ERROR_DEVICE, {"still running"}));
+      EXPECT_LT(steady_clock::now() - start, std::chrono::milliseconds(3900));
+      Machine().gpus_stall = false;
+      EXPECT_THAT(Walk(model, 5), Pointwise(FloatNear(2e-4), expected));
+    }
+    model.WaitForRanks();
+  });
+  // What the stuck work could still touch was let go of, but not freed.
+  EXPECT_GT(Machine().live_objects.exchange(0), 0);
 }
 
 }  // namespace

@@ -38,7 +38,7 @@ class Simulator : public testing::Test {
                 testing::Contains(testing::HasSubstr(part)));
   }
 
-  void TearDown() override { cudaSetDevice(0); }
+  void SetUp() override { cudaSetDevice(0); }
 };
 
 TEST_F(Simulator, TakesSoundWork) {
@@ -66,6 +66,27 @@ TEST_F(Simulator, NoticesTheWrongMemory) {
   cudaFree(memory);
   Run(Fill, memory, NewStream());
   ExpectViolation("freed");
+}
+
+TEST_F(Simulator, NoticesACallWithNoGpuChosen) {
+  int* memory = Allocate();
+  cuCtxSetCurrent(nullptr);
+  cudaFree(memory);
+  ExpectViolation("nobody had chosen");
+}
+
+TEST_F(Simulator, NoticesAWaitWithNoDeadline) {
+  int* memory = Allocate();
+  const cudaStream_t stream = NewStream();
+  const int value = 0;
+  cudaMemsetAsync(memory, 0, 256, stream);
+  cudaMemcpyAsync(memory, &value, sizeof value, cudaMemcpyHostToDevice, stream);
+  ExpectViolation("pageable");
+  TheControls().gpus_stall = true;
+  cudaFree(Allocate());
+  TheControls().gpus_stall = false;
+  cudaStreamSynchronize(stream);
+  ExpectViolation("to free memory");
 }
 
 TEST_F(Simulator, NoticesAnUnorderedUse) {
@@ -121,7 +142,7 @@ TEST_F(Simulator, NoticesWhatCaptureForbids) {
   ExpectViolation("during a graph capture");
 }
 
-TEST_F(Simulator, NoticesAnUnmatchedSend) {
+TEST_F(Simulator, NoticesAnUnmatchedSendAndALoneAbort) {
   ncclUniqueId id;
   ncclGetUniqueId(&id);
   ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
@@ -135,6 +156,12 @@ TEST_F(Simulator, NoticesAnUnmatchedSend) {
   ncclSend(Allocate(), 256, ncclInt8, 1, communicators[0], NewStream());
   EXPECT_EQ(ncclGroupEnd(), ncclInvalidUsage);
   ExpectViolation("no match");
+  ncclGroupStart();
+  ncclCommAbort(communicators[0]);
+  ncclGroupEnd();
+  ExpectViolation("left out");
+  ncclCommAbort(communicators[1]);
+  ExpectViolation("outside a group");
 }
 
 }  // namespace

@@ -69,9 +69,8 @@ def small_models(scratch, models):
         for chunk in (512, 4):
             options = ["--kv", "f32", "--batch-tokens", chunk]
             errors = np.abs(score(folder, *GPU, *options) - expected)
-            print(
-                f"{folder.name}, {chunk} rows a pass: median {np.median(errors):.1e}, worst {errors.max():.1e}"
-            )
+            summary = f"median {np.median(errors):.1e}, worst {errors.max():.1e}"
+            print(f"{folder.name}, {chunk} rows a pass: {summary}")
             # cuBLAS takes activations in a 16-bit model's own precision.
             assert (
                 np.median(errors) < 0.03
@@ -95,9 +94,8 @@ def small_models(scratch, models):
                     - score(folder, *few, source=SOURCE[:9])
                 )
             )
-            print(
-                f"{folder.name}, {weights}: error {gpu:.1e} (CPU {cpu:.1e}); decode {gap:.1e} from the CPU"
-            )
+            summary = f"error {gpu:.1e} (CPU {cpu:.1e}); decode {gap:.1e} from the CPU"
+            print(f"{folder.name}, {weights}: {summary}")
             assert gpu < 1.25 * cpu
             assert gap < cpu / 4
 
@@ -171,9 +169,8 @@ def beside_transformers(scratch, models):
         theirs.append((prefill, rate(torch.randint(32000, (128, 1, 1), device="cuda"), cache)[0]))
     for phase, peer in zip(["prefill", "decode"], np.median(theirs, axis=0), strict=True):
         speed = ours[f"{phase}_tps"]
-        print(
-            f"wide, BF16, {phase}: mx {speed:.0f} tok/s, transformers {peer:.0f}, {speed / peer:.2f}x"
-        )
+        summary = f"mx {speed:.0f} tok/s, transformers {peer:.0f}, {speed / peer:.2f}x"
+        print(f"wide, BF16, {phase}: {summary}")
 
 
 PARTS = {

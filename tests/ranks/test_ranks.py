@@ -2,8 +2,10 @@
 
 import json
 import os
+import re
 import shutil
 import signal
+import socket
 import subprocess
 import sys
 import time
@@ -87,7 +89,7 @@ def test_each_rank_gives_the_bits_of_one_process(start, tmp_path, tiny_mixtral, 
     alone = Model(tiny_mixtral)
     assert [rank.receive() for rank in ranks] == [logit_bits(alone, ids) for ids in prompts]
     ask_all(ranks, "wait")
-    assert not list(tmp_path.rglob("mx-rank-*"))
+    assert not list((tmp_path / ".cache/mx").iterdir())
 
 
 @pytest.mark.parametrize("count", [2, 3])
@@ -220,6 +222,44 @@ def test_the_command_under_torchrun(tmp_path, tiny_mixtral):
     command = [*launcher, "--nproc-per-node=2", "--no-python", MX, *run, "--ranks", "env"]
     environment = os.environ | {"HOME": str(tmp_path)}
     assert subprocess.check_output(command, env=environment).decode() == mx(*run)
+
+
+def test_each_torchrun_job_has_its_own_folder(tmp_path, tiny_mixtral):
+    def folder(**variables):
+        job = {"RANK": "0", "WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": "29500"}
+        run = ["run", tiny_mixtral, "Hello", "--ranks", "env", "--rank-timeout", 0.05]
+        return mx(*run, env=job | {"HOME": str(tmp_path)} | variables, status=1).split(", in ")[1]
+
+    assert socket.gethostname() in folder()
+    assert folder(MASTER_ADDR="localhost") == folder()
+    jobs = [{}, {"MASTER_ADDR": "node9"}, {"SLURM_JOB_ID": "7"}, {"TORCHELASTIC_RUN_ID": "a"}]
+    assert len({folder(**job) for job in jobs}) == len(jobs)
+
+
+@pytest.mark.parametrize("option", ["--batch", "--file"])
+def test_only_the_first_rank_needs_the_input(tmp_path, tiny_mixtral, option):
+    (tmp_path / "input").write_text('"Hello"')
+    run = ["run", tiny_mixtral, "--max-tokens", "5", option]
+    job = {"WORLD_SIZE": "2", "MX_RENDEZVOUS": str(tmp_path)}
+    command = [MX, *run, tmp_path / "missing", "--ranks", "env"]
+    with subprocess.Popen(command, env=os.environ | job | {"RANK": "1"}) as second:
+        output = mx(*run, tmp_path / "input", "--ranks", "env", env=job | {"RANK": "0"})
+    assert (output, second.returncode) == (mx(*run, tmp_path / "input"), 0)
+
+
+def test_a_terminated_command_leaves_no_folder(tmp_path, tiny_mixtral):
+    command = [MX, "run", tiny_mixtral, "Hello", "--ignore-eos", "--ranks", "3"]
+    environment = os.environ | {"TMPDIR": str(tmp_path)}
+    with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE) as process:
+        assert process.stdout.read(1)
+        process.terminate()
+    assert not list(tmp_path.iterdir())
+
+
+def test_the_errors_of_local_ranks_are_whole_lines(tmp_path, tiny_mixtral):
+    nowhere = {"MX_PLUGIN_DIR": str(tmp_path)}
+    errors = mx("run", tiny_mixtral, "Hello", "--ranks", 16, env=nowhere, status=1)
+    assert re.fullmatch(r"(mx: several ranks need \S+, which is missing\n)+", errors)
 
 
 def test_what_is_missing_is_named(tmp_path, tiny_mixtral):

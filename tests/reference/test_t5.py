@@ -6,6 +6,7 @@ import math
 import numpy as np
 import pytest
 import torch
+import transformers
 from libmx import id_list, mx, mx_json
 from random_models import edit_config, random_ids
 from random_t5 import random_t5, reference_t5_logprobs, set_capacity
@@ -170,6 +171,22 @@ def test_embeddings(tmp_path):
 def test_other_activations_are_refused_by_name(tmp_path):
     random_t5("t5", feed_forward_proj="gated-relu").save_pretrained(tmp_path)
     assert "dense_act_fn" in mx("info", tmp_path, status=1)
+
+
+def test_an_encoder_alone_is_refused_as_such(tmp_path):
+    transformers.T5EncoderModel(random_t5("t5").config).save_pretrained(tmp_path)
+    assert "without its decoder" in mx("embed", tmp_path, "--ids", "5", status=1)
+
+
+@pytest.mark.parametrize(
+    ("settings", "length"),
+    [({}, 512), ({"max_length": 8}, 7), ({"max_length": 8, "max_new_tokens": 600}, 600)],
+)
+def test_an_answer_that_never_ends_is_cut(tmp_path, settings, length):
+    random_t5().save_pretrained(tmp_path)
+    (tmp_path / "generation_config.json").write_text(json.dumps(settings))
+    result = json.loads(mx("run", tmp_path, "--batch", "-", "--ignore-eos", stdin=b'{"ids": [5]}'))
+    assert (len(result["ids"]), result["finish"]) == (length, "length")
 
 
 BASE_8 = {"d_ff": 3072, "encoder_sparse_step": 2, "decoder_sparse_step": 2}

@@ -39,6 +39,15 @@ def test_one_file(tmp_path, model, expected, protocol, keep_vars):
     assert_the_same(tmp_path, expected)
 
 
+def test_parameters_that_carry_attributes(tmp_path, model, expected):
+    state = {name: torch.nn.Parameter(value) for name, value in model.state_dict().items()}
+    for parameter in state.values():
+        parameter.was_initialized = True
+    save_as_bin(model, tmp_path, state)
+    assert b"_rebuild_parameter_with_state" in (tmp_path / "pytorch_model.bin").read_bytes()
+    assert_the_same(tmp_path, expected)
+
+
 def test_shards(tmp_path, model, expected):
     model.config.save_pretrained(tmp_path)
     state = {name: value for name, value in model.state_dict().items() if name != "lm_head.weight"}

@@ -1,6 +1,6 @@
 # The simulator in tests/ builds the same sources, with its own way to find NVIDIA's libraries.
-set(sources blas.cc cuda_backend.cc cuda_experts.cc nccl_group.cc plugin.cc runtime.cc stream.cc
-            weights.cc attention.cu few_rows.cu many_rows.cu row_kernels.cu)
+set(sources blas.cc cuda_backend.cc cuda_experts.cc nccl_links.cc peer_traffic.cc plugin.cc runtime.cc
+            stream.cc weights.cc attention.cu few_rows.cu many_rows.cu row_kernels.cu)
 list(TRANSFORM sources PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
 set(MX_CUDA_SOURCES ${sources} CACHE INTERNAL "")
 

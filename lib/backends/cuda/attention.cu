@@ -79,7 +79,7 @@ __global__ void RotationKernel(Arguments<Rotating> task) {
 
 // A warp for each row and head, the KV heads first: rotates it and, for those, stores it.
 template <class Stored>
-__global__ void DecodeStore(Arguments<Attending> task) {
+__global__ void RotateAndStore(Arguments<Attending> task) {
   const int64_t row = blockIdx.x;
   const int size = static_cast<int>(task.head_size);
   const bool is_query = blockIdx.y >= task.kv_heads;
@@ -363,7 +363,7 @@ void Attention::RunAs(const AttentionInputs& in, const Places& places, Attending
   const int64_t rows = std::ssize(places.rows);
   if (in.keys.width > 0) {
     const int64_t rotated = in.rotations.width > 0 ? task.heads : 0;
-    stream_.Launch(DecodeStore<Stored>, {rows, task.kv_heads + rotated}, kWarp, task);
+    stream_.Launch(RotateAndStore<Stored>, {rows, task.kv_heads + rotated}, kWarp, task);
   }
   if (in.queries.width == 0) return;
 

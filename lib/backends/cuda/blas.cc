@@ -7,19 +7,14 @@
 namespace mx::cuda {
 namespace {
 
-#define MX_FIND(name)                  \
-  reinterpret_cast<decltype(&::name)>( \
-      FindNvidiaFunction(Concat("libcublas.so.", CUBLAS_VER_MAJOR).c_str(), #name))
-
 struct CublasFunctions {
-  decltype(&cublasCreate_v2) create = MX_FIND(cublasCreate_v2);
-  decltype(&cublasDestroy_v2) destroy = MX_FIND(cublasDestroy_v2);
-  decltype(&cublasSetStream_v2) set_stream = MX_FIND(cublasSetStream_v2);
-  decltype(&cublasGemmStridedBatchedEx_64) multiply = MX_FIND(cublasGemmStridedBatchedEx_64);
-  decltype(&cublasGetStatusString) describe = MX_FIND(cublasGetStatusString);
+  std::string file = Concat("libcublas.so.", CUBLAS_VER_MAJOR);
+  decltype(&cublasCreate_v2) create = MX_FIND(file, cublasCreate_v2);
+  decltype(&cublasDestroy_v2) destroy = MX_FIND(file, cublasDestroy_v2);
+  decltype(&cublasSetStream_v2) set_stream = MX_FIND(file, cublasSetStream_v2);
+  decltype(&cublasGemmStridedBatchedEx_64) multiply = MX_FIND(file, cublasGemmStridedBatchedEx_64);
+  decltype(&cublasGetStatusString) describe = MX_FIND(file, cublasGetStatusString);
 };
-
-#undef MX_FIND
 
 const CublasFunctions& Cublas() {
   static const CublasFunctions functions;
@@ -36,14 +31,13 @@ void CheckCublas(cublasStatus_t status, int device) {
 
 Blas::Blas(Stream& stream) : stream_(stream) {
   const OnDevice current(stream.device());
-  const cudaStream_t raw = stream.Flush();
-  CheckCublas(Cublas().create(&handle_), stream.device());
-  const cublasStatus_t status = Cublas().set_stream(handle_, raw);
-  if (status != CUBLAS_STATUS_SUCCESS) Cublas().destroy(handle_);
-  CheckCublas(status, stream.device());
+  cublasHandle_t handle = nullptr;
+  CheckCublas(Cublas().create(&handle), stream.device());
+  handle_ = {handle, {stream.device()}};
+  CheckCublas(Cublas().set_stream(handle, stream.Flush()), stream.device());
 }
 
-Blas::~Blas() { Cublas().destroy(handle_); }
+cublasStatus_t Blas::Destroy(cublasHandle_t handle) { return Cublas().destroy(handle); }
 
 // cuBLAS is column-major, so it sees each matrix transposed, and computes out' = right x left'.
 void Blas::Run(const Gemm& gemm) {
@@ -54,7 +48,7 @@ void Blas::Run(const Gemm& gemm) {
   const auto& [left, right, out] = std::tie(gemm.left, gemm.right, gemm.out);
   CheckCublas(
       Cublas().multiply(
-          handle_, gemm.right_is_transposed ? CUBLAS_OP_N : CUBLAS_OP_T, CUBLAS_OP_N,
+          handle_.get(), gemm.right_is_transposed ? CUBLAS_OP_N : CUBLAS_OP_T, CUBLAS_OP_N,
           gemm.out_columns, gemm.out_rows, gemm.depth, &one, right.data, gemm.type, right.stride,
           right.batch_stride, left.data, gemm.type, left.stride, left.batch_stride, &kept,
           const_cast<void*>(out.data), CUDA_R_32F, out.stride, out.batch_stride, gemm.batch,

@@ -33,13 +33,14 @@ struct Gemm {
 class Blas : Pinned {
  public:
   explicit Blas(Stream& stream);
-  ~Blas();
 
   void Run(const Gemm& gemm);
 
  private:
+  static cublasStatus_t Destroy(cublasHandle_t handle);
+
   Stream& stream_;
-  cublasHandle_t handle_ = nullptr;
+  Owned<cublasHandle_t, Destroy> handle_;
 };
 
 }  // namespace mx::cuda

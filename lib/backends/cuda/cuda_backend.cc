@@ -173,13 +173,13 @@ Rows CudaBackend::Read(Rows rows) {
   return rows;
 }
 
-// The rows are not pinned, so the runtime has taken its copy of them when the call returns.
+// A copy straight from memory that is not pinned may wait for the stream, with no deadline.
 void CudaBackend::Write(Rows host_rows, Rows out) {
-  const OnDevice current(stream_.device());
-  Check(cudaMemcpy2DAsync(out.data, out.stride * kFloatBytes, host_rows.data,
-                          host_rows.stride * kFloatBytes, out.width * kFloatBytes, out.count,
-                          cudaMemcpyHostToDevice, stream_.Flush()),
-        stream_.device(), "take rows");
+  if (out.count == 0) return;
+  const std::span<const float> values(host_rows.data,
+                                      (out.count - 1) * host_rows.stride + out.width);
+  host_rows.data = const_cast<float*>(stream_.Upload(values));
+  CopyRows(stream_, host_rows, nullptr, out.count, nullptr, out);
 }
 
 }  // namespace mx::cuda

@@ -40,6 +40,7 @@ class GpuExperts : public ExpertDevice {
 
   double Wait() override {
     gpu_.Finish();
+    const OnDevice current(gpu_.stream().device());
     float milliseconds = 0;
     Check(cudaEventElapsedTime(&milliseconds, started_.get(), ended_.get()), gpu_.stream().device(),
           "time its work");
@@ -65,8 +66,11 @@ class GpuExperts : public ExpertDevice {
 class PeerExperts : public GpuExperts {
  public:
   PeerExperts(DeviceInfo info, WeightFormat format, CudaBackend& trunk, CudaBackend& peer,
-              NcclGroup& group, int member)
-      : GpuExperts(std::move(info), format, peer), trunk_(trunk), group_(group), member_(member) {}
+              PeerTraffic& traffic, int member)
+      : GpuExperts(std::move(info), format, peer),
+        trunk_(trunk),
+        traffic_(traffic),
+        member_(member) {}
 
   void Submit(Rows in, std::span<const ExpertTask> tasks, Rows out) override {
     Plan(tasks);
@@ -74,17 +78,19 @@ class PeerExperts : public GpuExperts {
     try {
       MakeRoom(in.width);
       trunk_.Gather(in, input_rows_, packed_.First(count()));
-      Transfer(0, packed_, member_, inputs_);
-      GpuExperts::Submit(inputs_.First(count()), tasks_, outputs_);
+      traffic_.Add({member_, BytesOf(packed_), BytesOf(inputs_), BytesOf(outputs_),
+                    [this] { GpuExperts::Submit(inputs_.First(count()), tasks_, outputs_); }});
     } catch (...) {
       gpu_.Abandon();
       throw;
     }
   }
 
+  void Start() noexcept override { traffic_.Send(); }
+
   double Wait() override {
     const QueueScope queued(gpu_);
-    Transfer(member_, outputs_, 0, packed_);
+    traffic_.Collect();
     trunk_.Scatter(packed_.First(count()), output_rows_, out_);
     const double seconds = GpuExperts::Wait();
     trunk_.Finish();
@@ -121,16 +127,12 @@ class PeerExperts : public GpuExperts {
     outputs_ = gpu_.AllocateRows(packed_.count, width);
   }
 
-  void Transfer(int sender, Rows from, int receiver, Rows to) {
-    const auto bytes = [&](Rows rows) {
-      return std::as_writable_bytes(std::span(rows.data, count() * rows.stride));
-    };
-    group_.Enqueue(std::array{NcclGroup::Move{sender, receiver, true, bytes(from)},
-                              NcclGroup::Move{receiver, sender, false, bytes(to)}});
+  std::span<std::byte> BytesOf(Rows rows) const {
+    return std::as_writable_bytes(std::span(rows.data, count() * rows.stride));
   }
 
   CudaBackend& trunk_;
-  NcclGroup& group_;
+  PeerTraffic& traffic_;
   int member_;
   std::vector<int32_t> input_rows_;
   std::vector<int32_t> output_rows_;
@@ -152,8 +154,8 @@ std::unique_ptr<ExpertDevice> MakeTrunkExperts(DeviceInfo info, WeightFormat for
 
 std::unique_ptr<ExpertDevice> MakePeerExperts(DeviceInfo info, WeightFormat format,
                                               CudaBackend& trunk, CudaBackend& peer,
-                                              NcclGroup& group, int member) {
-  return std::make_unique<PeerExperts>(std::move(info), format, trunk, peer, group, member);
+                                              PeerTraffic& traffic, int member) {
+  return std::make_unique<PeerExperts>(std::move(info), format, trunk, peer, traffic, member);
 }
 
 }  // namespace mx::cuda

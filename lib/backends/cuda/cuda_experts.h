@@ -3,7 +3,7 @@
 #include <memory>
 
 #include "backends/cuda/cuda_backend.h"
-#include "backends/cuda/nccl_group.h"
+#include "backends/cuda/peer_traffic.h"
 
 namespace mx::cuda {
 
@@ -11,9 +11,9 @@ namespace mx::cuda {
 std::unique_ptr<ExpertDevice> MakeTrunkExperts(DeviceInfo info, WeightFormat format,
                                                CudaBackend& trunk);
 
-// Those on another GPU, which is `member` of a group whose first is the trunk's.
+// Those on another GPU, which the traffic knows as `member`.
 std::unique_ptr<ExpertDevice> MakePeerExperts(DeviceInfo info, WeightFormat format,
                                               CudaBackend& trunk, CudaBackend& peer,
-                                              NcclGroup& group, int member);
+                                              PeerTraffic& traffic, int member);
 
 }  // namespace mx::cuda

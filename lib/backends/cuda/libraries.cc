@@ -3,8 +3,8 @@
 
 namespace mx::cuda {
 
-void* FindNvidiaFunction(const char* library, const char* name) {
-  return LoadSystemFunction(library, name);
+void* FindNvidiaFunction(const std::string& library, const char* name) {
+  return LoadSystemFunction(library.c_str(), name);
 }
 
 }  // namespace mx::cuda

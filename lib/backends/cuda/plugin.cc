@@ -3,7 +3,9 @@
 
 #include "backends/cuda/cuda_experts.h"
 #include "backends/own_plugins.h"
+#include "base/digest.h"
 #include "base/error.h"
+#include "base/system.h"
 #include "plugin_build.h"
 
 namespace mx::cuda {
@@ -24,13 +26,18 @@ int CountGpus() {
        CUDART_VERSION / 1000, " or later; it is missing or too old");
 }
 
+cudaDeviceProp PropertiesOf(int number) {
+  cudaDeviceProp properties{};
+  Check(cudaGetDeviceProperties(&properties, number), number, "describe itself");
+  return properties;
+}
+
 // With all of its memory, and without starting it.
 DeviceInfo DescribeGpu(int number) {
   if (const int count = CountGpus(); number >= count) {
     Fail(Code::kNotFound, "there is no device ", NameOf(number), ": CUDA finds ", count);
   }
-  cudaDeviceProp properties{};
-  Check(cudaGetDeviceProperties(&properties, number), number, "describe itself");
+  const cudaDeviceProp properties = PropertiesOf(number);
   DeviceInfo info = {NameOf(number), "cuda", static_cast<int64_t>(properties.totalGlobalMem),
                      kMultiprocessorSpeed * properties.multiProcessorCount};
   info.is_gpu = true;
@@ -49,37 +56,42 @@ void RefuseIfOld(int number) {
 
 class NcclCollective : public Collective {
  public:
-  NcclCollective(NcclGroup& group, Stream& stream) : group_(group), stream_(stream) {}
+  NcclCollective(NcclLinks& links, int member, Stream& stream)
+      : links_(links), member_(member), stream_(stream) {}
 
   void AllToAll(std::span<const Transfer> sends, std::span<const Transfer> receives) override {
     moves_.clear();
-    for (const Transfer& send : sends) moves_.push_back({0, send.peer, true, send.bytes});
-    for (const Transfer& receive : receives)
-      moves_.push_back({0, receive.peer, false, receive.bytes});
+    for (const auto& [peer, bytes] : sends) moves_.push_back({member_, peer, true, bytes});
+    for (const auto& [peer, bytes] : receives) moves_.push_back({member_, peer, false, bytes});
     if (moves_.empty()) return;
-    group_.Enqueue(moves_);
+    links_.Enqueue(moves_);
     stream_.Finish();
   }
 
  private:
-  NcclGroup& group_;
+  NcclLinks& links_;
+  int member_;
   Stream& stream_;
-  std::vector<NcclGroup::Move> moves_;
+  std::vector<NcclLinks::Move> moves_;
 };
 
-class CudaSet final : public GpuSet, Links {
+class CudaSet final : public GpuSet {
  public:
-  explicit CudaSet(GpuOptions options) : options_(std::move(options)) {
+  explicit CudaSet(GpuOptions options)
+      : options_(std::move(options)),
+        links_(options_.network_interface, options_.timeout),
+        traffic_(links_) {
     for (const int number : options_.numbers) RefuseIfOld(number);
-    std::vector<NcclGroup::Member> members;
+    std::vector<NcclLinks::Member> members;
     for (const int number : options_.numbers) {
-      gpus_.push_back(std::make_unique<CudaBackend>(number, options_, static_cast<Links&>(*this)));
+      gpus_.push_back(std::make_unique<CudaBackend>(number, options_, links_));
       members.push_back({&gpus_.back()->stream(), static_cast<int>(members.size())});
     }
-    if (members.size() > 1) Join(NewTicket(), members, static_cast<int>(members.size()));
+    if (members.size() > 1) links_.Join(NewTicket(), members, static_cast<int>(members.size()));
   }
 
-  ~CudaSet() override { groups_.clear(); }
+  // Before the streams, which may be waiting on a transfer.
+  ~CudaSet() override { links_.Abort(); }
 
   Backend& backend(int index) override { return *gpus_[index]; }
 
@@ -92,34 +104,30 @@ class CudaSet final : public GpuSet, Links {
     Check(cudaMemGetInfo(&free, &total), number, "describe itself");
     info.memory_bytes = static_cast<int64_t>(free);
     if (index == 0) return MakeTrunkExperts(info, format, *gpus_[0]);
-    return MakePeerExperts(info, format, *gpus_[0], *gpus_[index], *groups_[0], index);
+    return MakePeerExperts(info, format, *gpus_[0], *gpus_[index], traffic_, index);
   }
 
-  std::string NewTicket() override { return NcclGroup::NewTicket(options_.network_interface); }
+  // NCCL takes processes with different host ids to be on different machines.
+  int64_t Identity() const override {
+    const cudaDeviceProp properties = PropertiesOf(options_.numbers[0]);
+    Digest digest;
+    digest.Add({properties.uuid.bytes, sizeof properties.uuid.bytes});
+    digest.Add(Environment("NCCL_HOSTID").value_or(""));
+    return digest.value();
+  }
+
+  std::string NewTicket() override { return links_.NewTicket(); }
 
   std::unique_ptr<Collective> JoinRanks(const std::string& ticket, int rank, int count) override {
-    Stream& stream = gpus_[0]->stream();
-    return std::make_unique<NcclCollective>(Join(ticket, {{&stream, rank}}, count), stream);
+    const NcclLinks::Member own = {&gpus_[0]->stream(), rank};
+    return std::make_unique<NcclCollective>(links_, links_.Join(ticket, {&own, 1}, count),
+                                            *own.stream);
   }
 
  private:
-  NcclGroup& Join(const std::string& ticket, const std::vector<NcclGroup::Member>& members,
-                  int count) {
-    return *groups_.emplace_back(std::make_unique<NcclGroup>(
-        ticket, members, count, options_.network_interface, options_.timeout));
-  }
-
-  void ThrowIfFailed() override {
-    for (const auto& group : groups_) group->ThrowIfNewlyFailed();
-  }
-
-  void Abort() noexcept override {
-    for (const auto& group : groups_) group->Abort();
-  }
-
   GpuOptions options_;
-  // That of this process's GPUs if there are several, then that of the ranks.
-  std::vector<std::unique_ptr<NcclGroup>> groups_;
+  NcclLinks links_;
+  PeerTraffic traffic_;
   std::vector<std::unique_ptr<CudaBackend>> gpus_;
 };
 

@@ -109,7 +109,7 @@ __device__ Choice NextBest(const float* probabilities, int count, Choice above) 
 }
 
 // A warp for each row.
-__global__ void DecodeRoute(Arguments<Choosing> task) {
+__global__ void RouteKernel(Arguments<Choosing> task) {
   const int row = static_cast<int>(blockIdx.x);
   const int count = static_cast<int>(task.logits.width);
   const int per_row = static_cast<int>(task.per_row);
@@ -179,7 +179,7 @@ const Choice* RouteRows(Stream& stream, const Routing& routing, const std::byte*
                          stream.Download(routing.probabilities),
                          experts,
                          jobs};
-  stream.Launch(DecodeRoute, {routing.logits.count}, kWarp, task);
+  stream.Launch(RouteKernel, {routing.logits.count}, kWarp, task);
   return task.choices;
 }
 

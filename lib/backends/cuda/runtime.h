@@ -4,9 +4,11 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <new>
 #include <string>
 #include <type_traits>
 
+#include <cuda.h>
 #include <cuda_runtime_api.h>
 
 #include "base/pinned.h"
@@ -18,23 +20,36 @@ std::string NameOf(int device);
 // Fails with "cuda:0 failed to <action>: <reason>".
 void Check(cudaError_t status, int device, const char* action);
 
-// Makes a GPU the calling thread's for a while. The thread may be the host's, with its own choice.
+// A GPU is stuck from the time that a stream misses its deadline until that stream ends. Meanwhile
+// it takes no work, and what is dropped stays allocated, since freeing would wait for the stream.
+void MarkStuck(int device, cudaStream_t stream);
+bool IsStuck(int device) noexcept;
+
+// Makes a GPU the calling thread's for a while. The thread may be the host's, and gets back its own
+// context, or none: choosing device 0 for it would take memory on a GPU that nobody named.
 class OnDevice : Pinned {
  public:
+  // Fails if the GPU is stuck.
   explicit OnDevice(int device);
+  // For cleaning up.
+  OnDevice(int device, std::nothrow_t) noexcept;
   ~OnDevice();
 
  private:
-  int previous_ = 0;
-  int device_;
+  CUcontext previous_ = nullptr;
+  cudaError_t status_ = cudaErrorInsufficientDriver;
 };
 
 template <auto kDestroy>
 struct Destroyer {
   template <class Pointer>
   void operator()(Pointer pointer) const {
-    static_cast<void>(kDestroy(pointer));  // a GPU that fails here has been reported already
+    const OnDevice current(device, std::nothrow);
+    // A GPU that fails here has been reported already.
+    if (!IsStuck(device)) static_cast<void>(kDestroy(pointer));
   }
+
+  int device = 0;
 };
 
 template <class Pointer, auto kDestroy>
@@ -51,7 +66,10 @@ PinnedMemory AllocatePinned(int device, int64_t bytes);
 OwnedStream NewStream(int device);
 OwnedEvent NewEvent(int device);
 
-// cuBLAS and NCCL are opened when first needed, so that the plugin loads without them.
-void* FindNvidiaFunction(const char* library, const char* name);
+// NVIDIA's libraries are opened when first needed, so that the plugin loads without them.
+void* FindNvidiaFunction(const std::string& library, const char* name);
+
+#define MX_FIND(library, name) \
+  reinterpret_cast<decltype(&::name)>(FindNvidiaFunction(library, #name))
 
 }  // namespace mx::cuda

@@ -92,12 +92,12 @@ void Stream::Capture(Graph& graph) {
   }
   cudaGraph_t captured = nullptr;
   const cudaError_t status = cudaStreamEndCapture(stream_.get(), &captured);
-  const Owned<cudaGraph_t, cudaGraphDestroy> owner(captured);
+  const Owned<cudaGraph_t, cudaGraphDestroy> owner(captured, {device_});
   if (failure) std::rethrow_exception(failure);
   Check(status, device_, "capture a graph");
   cudaGraphExec_t executable = nullptr;
   Check(cudaGraphInstantiate(&executable, captured, 0), device_, "build a graph");
-  graph.executable.reset(executable);
+  graph.executable = {executable, {device_}};
 }
 
 bool Stream::TryReplay() {
@@ -121,7 +121,7 @@ bool Stream::TryReplay() {
 }
 
 // cudaStreamSynchronize would have no deadline.
-void Stream::Wait() {
+cudaError_t Stream::Poll(Clock::duration limit) {
   constexpr std::chrono::milliseconds kSpinTime{20};
   const Clock::time_point start = Clock::now();
   cudaError_t status = cudaSuccess;
@@ -132,12 +132,20 @@ void Stream::Wait() {
       continue;
     }
     links_.ThrowIfFailed();
-    if (waited > timeout_) {
-      links_.Abort();
-      Fail(Code::kDevice, NameOf(device_), " did not finish within ", Milliseconds(timeout_),
-           " ms");
-    }
+    if (waited > limit) break;
     std::this_thread::sleep_for(std::chrono::microseconds(100));
+  }
+  return status;
+}
+
+void Stream::Wait() {
+  const OnDevice current(device_);
+  const cudaError_t status = Poll(timeout_);
+  if (status == cudaErrorNotReady) {
+    // If it was only waiting for a transfer, the rest of its work now ends soon.
+    links_.Abort();
+    if (Poll(timeout_ / 10) == cudaErrorNotReady) MarkStuck(device_, stream_.get());
+    Fail(Code::kDevice, NameOf(device_), " did not finish within ", Milliseconds(timeout_), " ms");
   }
   Check(status, device_, "run its work");
   links_.ThrowIfFailed();
@@ -162,7 +170,11 @@ void Stream::Abandon() noexcept {
   try {
     if (flushed_) Wait();
   } catch (...) {
-    held_.clear();  // the failure that led here is the one to report
+    // The failure that led here is the one to report. Work that has not ended keeps its staging.
+    if (IsStuck(device_)) {
+      uploads_ = {};
+      downloads_ = {};
+    }
   }
   Reset();
 }

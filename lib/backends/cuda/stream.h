@@ -146,6 +146,7 @@ class Stream : Pinned {
   void LaunchAll(std::span<Call> calls);
   bool TryReplay();
   void Capture(Graph& graph);
+  cudaError_t Poll(Clock::duration limit);
   void Wait();
   void Reset();
 

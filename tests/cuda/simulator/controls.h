@@ -19,6 +19,8 @@ struct Controls {
   // NCCL's transfers never end; and with the second, it reports an error as well.
   std::atomic<bool> links_stall = false;
   std::atomic<bool> links_fail = false;
+  // No work on a GPU ends.
+  std::atomic<bool> gpus_stall = false;
   // Warp shuffles give wrong values.
   std::atomic<bool> faulty_shuffles = false;
 
@@ -26,6 +28,9 @@ struct Controls {
   std::atomic<int64_t> kernel_launches = 0;
   std::atomic<int64_t> host_waits = 0;
   std::atomic<int64_t> nccl_bytes = 0;
+  std::atomic<int64_t> all_to_alls = 0;
+  // A bit for each GPU that has a context.
+  std::atomic<int> started_devices = 0;
   // Allocations, streams, events, graphs, handles and communicators.
   std::atomic<int64_t> live_objects = 0;
   // What would be undefined on a real GPU. Read it only while no model is running.

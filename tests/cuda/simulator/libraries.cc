@@ -3,6 +3,7 @@
 #include <bit>
 #include <cstring>
 #include <memory>
+#include <optional>
 #include <span>
 
 #include <cublas_v2.h>
@@ -27,6 +28,8 @@ cublasStatus_t cublasCreate_v2(cublasHandle_t* handle) {
 }
 
 cublasStatus_t cublasDestroy_v2(cublasHandle_t handle) {
+  const Call call;
+  if (handle->device != CurrentDevice()) Violation("cuBLAS was closed on the wrong GPU");
   --TheControls().live_objects;
   delete handle;
   return CUBLAS_STATUS_SUCCESS;
@@ -134,6 +137,9 @@ struct Move {
 };
 
 std::map<std::string, std::weak_ptr<Clique>> cliques;
+// For each thread that has made some, its communicators that are not aborted.
+std::map<std::thread::id, int> open_communicators;
+thread_local std::optional<std::thread::id> aborting;
 thread_local bool in_group = false;
 thread_local std::vector<Move> grouped;
 
@@ -198,6 +204,7 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t* communicator, int count, ncclUni
   std::shared_ptr<Clique> clique = cliques[id.internal].lock();
   if (!clique) cliques[id.internal] = clique = std::make_shared<Clique>();
   clique->creators[rank] = std::this_thread::get_id();
+  ++open_communicators[std::this_thread::get_id()];
   ++TheControls().live_objects;
   *communicator =
       new ncclComm{std::make_shared<Membership>(Membership{clique, rank, count, CurrentDevice()})};
@@ -206,6 +213,9 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t* communicator, int count, ncclUni
 
 ncclResult_t ncclCommAbort(ncclComm_t communicator) {
   const Call call;
+  if (!in_group) Violation("an abort outside a group may wait for another communicator");
+  aborting = communicator->member->clique->creators.at(communicator->member->rank);
+  --open_communicators[*aborting];
   communicator->member->aborted = true;
   --TheControls().live_objects;
   delete communicator;
@@ -229,6 +239,11 @@ ncclResult_t ncclGroupStart() {
 
 ncclResult_t ncclGroupEnd() {
   const Call call;
+  CurrentDevice();
+  if (const auto owner = std::exchange(aborting, {}); owner && open_communicators[*owner] > 0) {
+    Violation("an abort may wait for a communicator that its group left out");
+  }
+  TheControls().all_to_alls += grouped.empty() ? 0 : 1;
   const bool unmatched = std::ranges::any_of(grouped, IsUnmatched);
   if (unmatched) Violation("a send or a receive has no match in its group");
   for (size_t i = 0; i < grouped.size(); ++i) {
@@ -259,9 +274,13 @@ ncclResult_t ncclCommGetAsyncError(ncclComm_t communicator, ncclResult_t* state)
 
 const char* ncclGetErrorString(ncclResult_t /*result*/) { return "simulated failure"; }
 
-void* mx::cuda::FindNvidiaFunction(const char* /*library*/, const char* name) {
+const char* ncclGetLastError(ncclComm_t /*communicator*/) { return "simulated detail"; }
+
+void* mx::cuda::FindNvidiaFunction(const std::string& /*library*/, const char* name) {
 #define MX_ENTRY(function) {#function, reinterpret_cast<void*>(&(function))}
-  static const std::map<std::string, void*> functions = {MX_ENTRY(cublasCreate_v2),
+  static const std::map<std::string, void*> functions = {MX_ENTRY(cuCtxGetCurrent),
+                                                         MX_ENTRY(cuCtxSetCurrent),
+                                                         MX_ENTRY(cublasCreate_v2),
                                                          MX_ENTRY(cublasDestroy_v2),
                                                          MX_ENTRY(cublasSetStream_v2),
                                                          MX_ENTRY(cublasGetStatusString),
@@ -274,7 +293,8 @@ void* mx::cuda::FindNvidiaFunction(const char* /*library*/, const char* name) {
                                                          MX_ENTRY(ncclGroupStart),
                                                          MX_ENTRY(ncclGroupEnd),
                                                          MX_ENTRY(ncclCommGetAsyncError),
-                                                         MX_ENTRY(ncclGetErrorString)};
+                                                         MX_ENTRY(ncclGetErrorString),
+                                                         MX_ENTRY(ncclGetLastError)};
 #undef MX_ENTRY
   return functions.at(name);
 }

@@ -45,7 +45,10 @@ struct CUstream_st {
 namespace mx::simulator {
 
 Controls& TheControls();
-int& CurrentDevice();
+// The GPU of this thread's context, or -1 if it has none.
+int& ChosenDevice();
+// For a call that needs a context. With none, CUDA would make one on GPU 0.
+int CurrentDevice();
 void Violation(const std::string& what);
 
 // Every stand-in holds one for the length of its call.

@@ -48,6 +48,7 @@ cudaError_t Create(Object** out, Object object) {
 template <class Object>
 cudaError_t Destroy(Object* object) {
   const Call call;
+  CurrentDevice();
   --TheControls().live_objects;
   delete object;
   return cudaSuccess;
@@ -81,18 +82,26 @@ cudaError_t cudaGetDeviceCount(int* count) {
   return *count == 0 ? cudaErrorNoDevice : cudaSuccess;
 }
 
-cudaError_t cudaGetDevice(int* device) {
-  *device = CurrentDevice();
-  return cudaSuccess;
+// A context stands for the number of its GPU, plus 1.
+CUresult cuCtxGetCurrent(CUcontext* context) {
+  *context = std::bit_cast<CUcontext>(intptr_t{ChosenDevice()} + 1);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuCtxSetCurrent(CUcontext context) {
+  ChosenDevice() = static_cast<int>(std::bit_cast<intptr_t>(context) - 1);
+  return CUDA_SUCCESS;
 }
 
 cudaError_t cudaSetDevice(int device) {
   if (device >= TheControls().devices) return cudaErrorInvalidDevice;
-  CurrentDevice() = device;
+  TheControls().started_devices |= 1 << device;
+  ChosenDevice() = device;
   return cudaSuccess;
 }
 
-cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int /*device*/) {
+cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device) {
+  properties->uuid.bytes[0] = static_cast<char>(device);
   properties->totalGlobalMem = TheControls().memory_bytes;
   properties->multiProcessorCount = kMultiprocessors;
   return cudaSuccess;
@@ -126,6 +135,7 @@ cudaError_t cudaMalloc(void** memory, size_t bytes) {
 cudaError_t cudaFree(void* memory) {
   const Call call;
   if (Call::ForbiddenByCapture("cudaFree")) return cudaErrorStreamCaptureUnsupported;
+  CurrentDevice();
   --TheControls().live_objects;
   FreeDeviceMemory(memory);
   return cudaSuccess;
@@ -145,6 +155,7 @@ cudaError_t cudaMallocHost(void** memory, size_t bytes) {
 cudaError_t cudaFreeHost(void* memory) {
   const Call call;
   if (Call::ForbiddenByCapture("cudaFreeHost")) return cudaErrorStreamCaptureUnsupported;
+  if (const int device = CurrentDevice(); TheControls().gpus_stall) DrainDevice(device);
   --TheControls().live_objects;
   pinned.erase(static_cast<std::byte*>(memory));
   return cudaSuccess;
@@ -160,6 +171,7 @@ cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned /*flags*/) 
 
 cudaError_t cudaStreamDestroy(cudaStream_t stream) {
   const Call call;
+  CurrentDevice();
   --TheControls().live_objects;
   RemoveStream(stream);
   return cudaSuccess;
@@ -169,6 +181,7 @@ cudaError_t cudaStreamDestroy(cudaStream_t stream) {
 cudaError_t cudaStreamQuery(cudaStream_t stream) {
   const Call call;
   if (Call::ForbiddenByCapture("cudaStreamQuery")) return cudaErrorStreamCaptureUnsupported;
+  CurrentDevice();
   return std::exchange(stream->polled, true) ? Finish(stream) : cudaErrorNotReady;
 }
 
@@ -195,6 +208,9 @@ cudaError_t cudaMemcpy2DAsync(void* to, size_t to_pitch, const void* from, size_
   const bool pageable = !IsPinned(uploads ? from : to);
   if (pageable && Call::ForbiddenByCapture("a copy of pageable memory"))
     return cudaErrorStreamCaptureUnsupported;
+  if (pageable && uploads && !stream->queue.empty()) {
+    Violation("a copy of pageable memory may wait with no deadline for earlier work");
+  }
   const auto* source = static_cast<const std::byte*>(from);
   std::vector<std::byte> staged;
   if (pageable && uploads) staged.assign(source, source + (height - 1) * from_pitch + width);
@@ -250,6 +266,7 @@ cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
 
 cudaError_t cudaEventElapsedTime(float* milliseconds, cudaEvent_t start, cudaEvent_t end) {
   const Call call;
+  CurrentDevice();
   if (!start->reached || !end->reached) return cudaErrorInvalidResourceHandle;
   *milliseconds = 1;
   return *start->reached && *end->reached ? cudaSuccess : cudaErrorNotReady;

@@ -13,6 +13,7 @@ Progress known_to_host;
 
 bool Advance(CUstream_st& stream) {
   for (; !stream.queue.empty(); stream.queue.pop_front(), ++stream.done) {
+    if (TheControls().gpus_stall) return false;
     BeginAccess(stream);
     const bool over = stream.queue.front().work();
     EndAccess();
@@ -28,9 +29,14 @@ Controls& TheControls() {
   return controls;
 }
 
-int& CurrentDevice() {
-  thread_local int device = 0;
+int& ChosenDevice() {
+  thread_local int device = -1;
   return device;
+}
+
+int CurrentDevice() {
+  if (ChosenDevice() < 0) Violation("a call started GPU 0, which nobody had chosen");
+  return std::max(ChosenDevice(), 0);
 }
 
 void Violation(const std::string& what) {
@@ -80,7 +86,8 @@ bool Drain(cudaStream_t stream) {
 void DrainDevice(int device) {
   for (CUstream_st& stream : streams) {
     // The host learns nothing from this: CUDA does not promise that freeing waits.
-    if (stream.device == device) Advance(stream);
+    if (stream.device != device || Advance(stream) || !TheControls().gpus_stall) continue;
+    Violation("the host waited with no deadline to free memory");
   }
 }
 
