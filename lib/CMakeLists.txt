@@ -19,19 +19,23 @@ add_dependencies(mx_proto mx_messages)
 target_include_directories(mx_proto SYSTEM PUBLIC ${generated})
 
 mx_add_layer(text
-  SOURCES added_tokens.cc bpe.cc character_map.cc json_tokenizer.cc regex.cc
+  SOURCES added_tokens.cc bpe.cc character_map.cc gguf_vocabulary.cc
+          gguf_vocabulary_writer.cc json_tokenizer.cc regex.cc
           sentencepiece_tokenizer.cc stop_strings.cc text_pipeline.cc text_stream.cc tokenizer.cc
-          unigram.cc utf8.cc
+          unigram.cc utf8.cc word_rules.cc
   USES proto LINKS deps::sentencepiece deps::pcre2 deps::utf8proc)
 
 mx_add_layer(checkpoint
-  SOURCES checkpoint.cc locate.cc pickle.cc safetensors.cc tensor.cc torch_archive.cc
+  SOURCES blocks.cc checkpoint.cc conversions.cc gguf_reader.cc gguf_writer.cc locate.cc
+          packed_integers.cc pickle.cc quantized_tensors.cc rounding.cc safetensors.cc tensor.cc
+          tensor_group.cc torch_archive.cc
   USES base)
 
 mx_add_layer(backends
   SOURCES conformance.cc own_plugins.cc plugin_device.cc plugin_registry.cc random_matrix.cc
           self_check.cc
-          cpu/attention.cc cpu/cpu_backend.cc cpu/cpu_experts.cc cpu/instruction_set.cc
+          cpu/attention.cc cpu/cpu_backend.cc cpu/cpu_experts.cc cpu/disk_experts.cc
+          cpu/expert_cache.cc cpu/expert_reader.cc cpu/instruction_set.cc
           cpu/linear.cc cpu/multiply.cc cpu/pack.cc cpu/row_math.cc cpu/thread_groups.cc
           cpu/weights.cc
   USES checkpoint LINKS mx_headers)
@@ -49,13 +53,13 @@ mx_add_layer(moe
   USES backends proto)
 
 mx_add_layer(model
-  SOURCES distance_bias.cc families.cc forward_pass.cc llama_config.cc precision.cc sources.cc
-          spec.cc t5_config.cc trunk.cc
+  SOURCES binder.cc dialects.cc distance_bias.cc families.cc forward_pass.cc gguf_config.cc
+          llama_config.cc precision.cc recipes.cc sources.cc spec.cc t5_config.cc trunk.cc
   USES moe text)
 
 mx_add_layer(runtime
-  SOURCES blueprint.cc completion_queue.cc device_list.cc hardware.cc model.cc rank_options.cc
-          ranks.cc rendezvous.cc sampler.cc scheduler.cc sequence.cc session.cc
+  SOURCES blueprint.cc completion_queue.cc device_list.cc hardware.cc model.cc quantizer.cc
+          rank_options.cc ranks.cc rendezvous.cc sampler.cc scheduler.cc sequence.cc session.cc
   USES model)
 
 mx_add_layer(api OBJECTS

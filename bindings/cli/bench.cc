@@ -78,6 +78,13 @@ class Workload {
   std::vector<int32_t> ids_;
 };
 
+int64_t BytesRead(const Model& model) {
+  const Profile profile = model.GetProfile();
+  int64_t bytes = 0;
+  for (int64_t i = 0; i < profile.Info().devices; ++i) bytes += profile.Device(i).bytes_read;
+  return bytes;
+}
+
 void Measure(const Model& model, double load_seconds, const BenchArguments& arguments, bool json) {
   constexpr int64_t kWarmUpTokens = 32;
   const mx_model_info info = model.Info();
@@ -91,6 +98,7 @@ void Measure(const Model& model, double load_seconds, const BenchArguments& argu
   workload.Feed(std::min(arguments.prompt, kWarmUpTokens));
   std::vector<double> prefill;
   std::vector<double> decode;
+  int64_t bytes_read = 0;
   const auto rate = [&](int64_t tokens, double seconds) {
     return tokens > 0 ? static_cast<double>(tokens * arguments.batch) / seconds : 0;
   };
@@ -98,14 +106,19 @@ void Measure(const Model& model, double load_seconds, const BenchArguments& argu
     bar.Show(std::ssize(prefill), arguments.repeat);
     workload.Clear();
     prefill.push_back(rate(arguments.prompt, SecondsOf([&] { workload.Feed(arguments.prompt); })));
+    model.ResetStatistics();
     decode.push_back(rate(arguments.generate, SecondsOf([&] {
                             for (int64_t i = 0; i < arguments.generate; ++i) workload.Feed(1);
                           })));
+    bytes_read += BytesRead(model);
   }
+  const int64_t read_per_token =
+      bytes_read / std::max<int64_t>(1, arguments.generate * arguments.batch * arguments.repeat);
 
   if (json) {
     std::cout << nlohmann::ordered_json{{"prefill_tps", Median(prefill)},
                                         {"decode_tps", Median(decode)},
+                                        {"disk_bytes_per_token", read_per_token},
                                         {"load_seconds", load_seconds},
                                         {"peak_rss_bytes", PeakResidentBytes()},
                                         {"threads", info.threads},
@@ -118,6 +131,8 @@ void Measure(const Model& model, double load_seconds, const BenchArguments& argu
             << "load         " << Fixed(load_seconds, 2) << " s\n"
             << "peak memory  " << HumanBytes(PeakResidentBytes()) << '\n'
             << "threads      " << info.threads << ", " << info.instruction_set << '\n';
+  if (read_per_token > 0)
+    std::cout << "disk         " << HumanBytes(read_per_token) << " a decoded token\n";
 }
 
 }  // namespace

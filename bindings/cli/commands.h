@@ -102,6 +102,11 @@ struct PlanArguments {
   std::vector<double> transfer_costs;
 };
 
+struct QuantizeArguments {
+  std::string output;
+  std::string type = "Q4_K_M";
+};
+
 // Without its byte-order mark; "-" is standard input.
 std::string ReadTextFile(const std::string& path);
 
@@ -113,6 +118,7 @@ void Embed(const ModelArguments& model, const PromptArguments& prompt, bool per_
 void Tokenize(const std::string& path, bool parse_control, bool json);
 void Bench(const ModelArguments& model, const BenchArguments& arguments, bool json);
 void Info(const ModelArguments& model, bool json);
+void WriteQuantized(const ModelArguments& model, const QuantizeArguments& arguments);
 void Devices(const std::vector<std::string>& plugins, bool json);
 void Experts(const ModelArguments& model, const ExpertsArguments& arguments, bool json);
 void PlanMap(const PlanArguments& arguments, bool json);

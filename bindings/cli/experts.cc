@@ -41,8 +41,12 @@ nlohmann::ordered_json ToJson(const Profile& profile) {
   }
   for (int64_t index = 0; index < info.devices; ++index) {
     const mx_device_statistics device = profile.Device(index);
-    result["devices"].push_back(
-        {{"name", device.name}, {"rows", device.rows}, {"seconds", device.seconds}});
+    result["devices"].push_back({{"name", device.name},
+                                 {"rows", device.rows},
+                                 {"seconds", device.seconds},
+                                 {"cache_hits", device.cache_hits},
+                                 {"cache_misses", device.cache_misses},
+                                 {"bytes_read", device.bytes_read}});
   }
   return result;
 }
@@ -66,7 +70,12 @@ void ShowProfile(const Profile& profile, const ExpertsArguments& arguments, bool
     for (int64_t index = 0; index < info.devices; ++index) {
       const mx_device_statistics device = profile.Device(index);
       std::cout << device.name << " ran " << device.rows << " rows in " << Fixed(device.seconds, 3)
-                << " s\n";
+                << " s";
+      if (device.cache_misses > 0) {
+        std::cout << ", with " << device.cache_hits << " cache hits and " << device.cache_misses
+                  << " misses, reading " << HumanBytes(device.bytes_read);
+      }
+      std::cout << '\n';
     }
   }
   if (!arguments.save.empty()) profile.Write(arguments.save);

@@ -31,7 +31,8 @@ nlohmann::ordered_json ToJson(const mx_model_info& info) {
           {"stored_bytes", info.stored_bytes},
           {"weight_bytes", info.weight_bytes},
           {"workspace_bytes", info.workspace_bytes},
-          {"kv_bytes_per_token", info.kv_bytes_per_token}};
+          {"kv_bytes_per_token", info.kv_bytes_per_token},
+          {"minimum_memory_bytes", info.minimum_memory_bytes}};
 }
 
 }  // namespace
@@ -64,6 +65,9 @@ void Info(const ModelArguments& model, bool json) {
             << " of weights\n              " << HumanBytes(info.workspace_bytes)
             << " of workspace\n              " << HumanBytes(info.kv_bytes_per_token)
             << " of KV cache a token, up to " << HumanBytes(kv_bytes) << " a session\n";
+  if (info.experts > 0)
+    std::cout << "              " << HumanBytes(info.minimum_memory_bytes)
+              << " at the least, with the experts on disk\n";
 }
 
 void Devices(const std::vector<std::string>& plugins, bool json) {

@@ -12,6 +12,7 @@ namespace {
 
 constexpr int kFailure = 1;
 constexpr int kWrongUsage = 2;
+constexpr const char* kModelHelp = "A GGUF file, a folder, or a hub name in the Hugging Face cache";
 
 // CLI11 alone would read "010" as octal, clamp what overflows, and let "nan" past a range.
 template <class Number>
@@ -73,6 +74,7 @@ class CommandLine {
     AddTokenize();
     AddBench();
     AddInfo();
+    AddQuantize();
     AddExperts();
     AddPlan();
     AddDevices();
@@ -107,15 +109,15 @@ class CommandLine {
       if (options.memory_limit == 0)
         throw CLI::ValidationError("--memory", "needs a unit, as in 8G");
     };
-    command.add_option("MODEL", model_.path, "A folder, or a hub name in the Hugging Face cache")
-        ->required();
+    command.add_option("MODEL", model_.path, kModelHelp)->required();
     AddWeights(command);
     AddChoice(command, "--kv", options.kv, {"f16", "f32"}, "The KV cache's type (default f16)");
     AddNumber(command, "--threads", options.threads, 0, 1024, "Default: one for each core");
     command.add_option("--devices", model_.devices,
-                       "Where experts may live: cuda:0,cpu:0=2G, or auto");
+                       "Where experts may live: cuda:0,cpu:0=2G,disk, or auto");
     command.add_option("--expert-map", model_.expert_map, "A file that says where they do");
-    command.add_option_function<std::string>("--memory", set_memory, "A limit, such as 8G");
+    command.add_option_function<std::string>(
+        "--memory", set_memory, "A limit, such as 8G; experts that do not fit stay on disk");
     AddCount(command, "--context", options.context_length, 1, "Default: the checkpoint's");
     AddCount(command, "--batch-tokens", options.max_batch_tokens, 1,
              "In one pass (default 512; 4096 on a GPU)");
@@ -240,6 +242,16 @@ class CommandLine {
     AddJson(command);
   }
 
+  void AddQuantize() {
+    CLI::App& command = Add("quantize", "Write a model as one GGUF file",
+                            [this] { WriteQuantized(model_, quantize_); });
+    command.add_option("MODEL", model_.path, kModelHelp)->required();
+    command.add_option("OUTPUT,-o,--output", quantize_.output, "The file to write")->required();
+    command.add_option("--type", quantize_.type,
+                       "Q4_K_M (default), Q5_K_M, Q6_K, Q8_0, Q4_0, F16, BF16 or F32");
+    AddNumber(command, "--threads", model_.options.threads, 0, 1024, "Default: one for each core");
+  }
+
   void AddExperts() {
     CLI::App& command = Add("experts", "Show how a prompt is routed, or a saved profile", [this] {
       if (!experts_.prompt.given() && std::filesystem::is_directory(model_.path)) {
@@ -302,6 +314,7 @@ class CommandLine {
   BenchArguments bench_;
   ExpertsArguments experts_;
   PlanArguments plan_;
+  QuantizeArguments quantize_;
 };
 
 int Main(int argc, char** argv) {

@@ -74,8 +74,10 @@ MX_ADDRESS(mx_error*)
     MxException.ThrowIfError($imcall);$excode
   }
 
-%extend mx_model_options {
+%define MX_PROGRESS(type)
+%extend type {
   void set_progress(void* function) {
     $self->progress = reinterpret_cast<mx_progress_fn>(function);
   }
 }
+%enddef

@@ -100,7 +100,8 @@ MX_ARRAY(const char*, byte, Byte, JNI_ABORT)
 %typemap(in, numinputs=0) JNIEnv* env "$1 = jenv;"
 %typemap(jtype) jobject progress "LoadProgress"
 %typemap(jstype) jobject progress "LoadProgress"
-%extend mx_model_options {
+%define MX_PROGRESS(type)
+%extend type {
   // The options must then be used and closed on this thread.
   void set_progress(JNIEnv* env, jobject progress) {
     const auto callback = std::make_shared<ProgressCallback>(env, progress);
@@ -109,6 +110,7 @@ MX_ARRAY(const char*, byte, Byte, JNI_ABORT)
     $self->progress_user_data = callback.get();
   }
 }
+%enddef
 
 %typemap(jtype) jobject buffer_at "java.nio.ByteBuffer"
 %typemap(jstype) jobject buffer_at "java.nio.ByteBuffer"

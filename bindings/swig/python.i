@@ -81,11 +81,13 @@ MX_ARRAY(float*, float, "f", PyBUF_WRITABLE)
   $result = SWIG_Py_Void();
 }
 
-%extend mx_model_options {
-  // `callback` may be None: signals are then still handled while the model loads.
+%define MX_PROGRESS(type)
+%extend type {
+  // `callback` may be None: signals are then still handled during the call.
   void set_progress(PyObject* callback) {
     Owner($self).Hold({Py_NewRef(callback), Py_DecRef});
     $self->progress = ReportProgress;
     $self->progress_user_data = callback;
   }
 }
+%enddef

@@ -17,6 +17,7 @@ MX_STRUCT(type)
 
 MX_STRUCT(mx_rank_options)
 MX_STRUCT(mx_model_options)
+MX_STRUCT(mx_quantize_options)
 MX_STRUCT(mx_sampling)
 MX_STRUCT(mx_session_options)
 MX_STRUCT(mx_plan_options)
@@ -36,9 +37,12 @@ MX_RESULT(mx_plan_report)
 %ignore mx_string;
 %ignore mx_session_options::sampling;  // mx_session_set_sampling does the same
 
+%ignore progress;
+%ignore progress_user_data;
+MX_PROGRESS(mx_model_options)
+MX_PROGRESS(mx_quantize_options)
+
 %ignore mx_model_options::ranks;
-%ignore mx_model_options::progress;  // each language adds its own set_progress
-%ignore mx_model_options::progress_user_data;
 %extend mx_model_options {
   void set_ranks(mx_rank_options* ranks) { $self->ranks = Owner($self).Copy(&Owner(ranks), 1); }
 }

@@ -96,8 +96,9 @@ MX_API mx_error* mx_parse_size(const char* text, int64_t* bytes);
 
 typedef enum mx_weights {
   MX_WEIGHTS_STORED = 0, /* as in the checkpoint */
-  MX_WEIGHTS_Q8 = 1,     /* rounded while loading to 8.3 bits; routers and norms stay as stored */
-  MX_WEIGHTS_Q4 = 2      /* likewise, to at most 4.5 bits on average */
+  MX_WEIGHTS_Q8 = 1, /* rounded while loading to 8.3 bits; routers, norms and what is no larger stay
+                        as stored */
+  MX_WEIGHTS_Q4 = 2  /* likewise, to at most 4.5 bits on average */
 } mx_weights;
 
 typedef enum mx_kv { MX_KV_F16 = 0, MX_KV_F32 = 1 } mx_kv;
@@ -136,15 +137,18 @@ typedef struct mx_model_options {
   /* The most tokens in a session. Default and maximum: the checkpoint's, or 16,384 for T5 and
    * Switch. KV memory is taken as a session grows, whatever this says. */
   int64_t context_length;
-  /* Bytes of host memory for weights, workspace and every session's KV cache together. What would
-   * pass it, or what the machine has available, fails with MX_ERROR_OUT_OF_MEMORY. */
+  /* Bytes of host memory for weights, workspace and every session's KV cache together. If the
+   * experts do not fit in it, or in what the machine has available, they stay on disk behind a
+   * cache. What still would not fit fails with MX_ERROR_OUT_OF_MEMORY. */
   int64_t memory_limit;
   /* Where experts may live, such as "cpu:0,cpu:1,npu:0=2G". Each cpu:N is a group of threads, and
    * the groups work at the same time; with several groups and several NUMA nodes, cpu:N is pinned
    * to node N modulo their count. cuda:N is an NVIDIA GPU; the first one named also runs the rest
    * of the model, and GPUs are filled with experts first. Among ranks, "cuda" alone is the GPU of
    * the local rank. "auto" is every GPU, or among ranks that one, and cpu:0. Other kinds come from
-   * plugins. "=SIZE" caps the memory that a device's experts take. At most 64. Default: "cpu:0". */
+   * plugins. "=SIZE" caps the memory that a device's experts take. "disk" leaves experts in the
+   * checkpoint, behind a cache that its "=SIZE" caps; it is added by itself if the expert map names
+   * it or, except among ranks, if memory is short. At most 64. Default: "cpu:0". */
   const char* devices;
   /* Where experts start out; see mx_set_expert_map. */
   const mx_expert_map* expert_map;
@@ -191,17 +195,21 @@ typedef struct mx_model_info {
   int64_t expert_capacity; /* -1 if there is no fixed one */
   int64_t rank;
   int64_t rank_count;
+  /* The least memory_limit that loads it on the CPU, with its experts on disk and a short session.
+   */
+  int64_t minimum_memory_bytes;
 } mx_model_info;
 
-/* Loads a Hugging Face folder with safetensors or PyTorch weights. `path` is the folder, a ZIP of
- * it made without compression, or "org/name" or "org/name@revision" if that is already in the
- * Hugging Face cache; nothing is downloaded. A folder with no tokenizer that mx runs gives a model
- * that takes only token ids. The weight files are held open while the model lives, for moving
- * experts. */
+/* Loads a GGUF file (the first, if it is split), or a folder in Hugging Face's or Mistral's layout.
+ * `path` may also be a ZIP of such a folder made without compression, or "org/name" or
+ * "org/name@revision" if that is already in the Hugging Face cache; nothing is downloaded. With no
+ * tokenizer that mx runs, the model takes only token ids. The weight files are held open while the
+ * model lives, for moving experts and for those on disk. */
 MX_API mx_error* mx_model_load(const char* path, const mx_model_options* options, mx_model** model);
 
-/* Loads such a ZIP from `length` bytes at `offset` in an open file, as an Android package holds an
- * asset. The descriptor stays the caller's, who may close it at once; its position is not moved. */
+/* Loads a GGUF file or such a ZIP from `length` bytes at `offset` in an open file, as an Android
+ * package holds an asset. The descriptor stays the caller's, who may close it at once; its position
+ * is not moved. */
 MX_API mx_error* mx_model_load_descriptor(int32_t descriptor, int64_t offset, int64_t length,
                                           const mx_model_options* options, mx_model** model);
 
@@ -218,6 +226,20 @@ MX_API mx_error* mx_model_wait_for_ranks(mx_model* model);
 /* The memory goes back when the model's last session and queue have been freed too. */
 MX_API void mx_model_free(mx_model* model);
 
+typedef struct mx_quantize_options {
+  int64_t struct_size;
+  /* "Q4_K_M" (the default), "Q5_K_M", "Q6_K", "Q8_0", "Q4_0", "F16", "BF16" or "F32". */
+  const char* type;
+  int64_t threads; /* as in mx_model_options */
+  mx_progress_fn progress;
+  void* progress_user_data;
+} mx_quantize_options;
+
+/* Writes whatever mx_model_load takes as one standard GGUF file, with its tokenizer and chat
+ * template. It holds a small part of one tensor at a time. Writing is atomic. */
+MX_API mx_error* mx_quantize(const char* path, const char* output_path,
+                             const mx_quantize_options* options);
+
 /* ---- Tokenizers ------------------------------------------------------------------------------ */
 
 typedef enum mx_text_flags {
@@ -230,9 +252,9 @@ typedef enum mx_text_flags {
   MX_TEXT_NO_BOS = 4
 } mx_text_flags;
 
-/* `path` is a tokenizer.json, a SentencePiece model, or whatever mx_model_load takes. Where a
- * folder has both files, tokenizer.model wins for Mistral and Mixtral, and tokenizer.json for the
- * rest. */
+/* `path` is a tokenizer.json, a SentencePiece model, a GGUF vocabulary, or whatever mx_model_load
+ * takes. Where a folder has both files, tokenizer.model wins for Mistral and Mixtral, and
+ * tokenizer.json for the rest. */
 MX_API mx_error* mx_tokenizer_load(const char* path, mx_tokenizer** tokenizer);
 
 /* A new handle to the model's tokenizer, for the caller to free. */
@@ -534,6 +556,10 @@ typedef struct mx_device_statistics {
   /* A row is one token through one expert. The last layer runs only rows that logits need. */
   int64_t rows;
   double seconds;
+  /* For the disk: how often a pass found an expert in the cache or not, and what that took. */
+  int64_t cache_hits;
+  int64_t cache_misses;
+  int64_t bytes_read;
 } mx_device_statistics;
 
 /* With nonzero `reset`, counting starts again at the same instant. */

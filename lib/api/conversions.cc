@@ -112,7 +112,8 @@ mx_model_info ToInfo(const Blueprint& blueprint, int threads) {
           .sparse_layers = spec.moe.layers.size(),
           .expert_capacity = spec.capacity.tokens.value_or(-1),
           .rank = ranks ? ranks->rank : 0,
-          .rank_count = ranks ? ranks->count : 1};
+          .rank_count = ranks ? ranks->count : 1,
+          .minimum_memory_bytes = sizes.minimum_bytes};
 }
 
 mx_token ToToken(const Token& token) {

@@ -71,7 +71,7 @@ mx_error* mx_backend_check(const char* device, int32_t weights, mx_buffer** repo
       Fail(Code::kInvalidArgument, "'", device, "' is not the name of one device");
     }
     Hardware hardware(options, std::array{LayoutFor(DType::kF32, options.weights)});
-    const ConformanceReport result = CheckConformance(*hardware.OpenDevices(options.weights, {})[0],
+    const ConformanceReport result = CheckConformance(*hardware.OpenFirstDevice(options.weights),
                                                       hardware.backend(), options.weights);
     out_report = NewBuffer(result.text);
     out_failures = result.failures;

@@ -3,21 +3,31 @@
 #include "api/handles.h"
 #include "base/zip_folder.h"
 #include "checkpoint/locate.h"
+#include "model/dialects.h"
+#include "runtime/quantizer.h"
 
 using namespace mx;
 using namespace mx::api;
 
 namespace {
 
-mx_model* NewModel(std::shared_ptr<const Folder> folder, const mx_model_options* options) {
-  return new mx_model{std::make_shared<Model>(Blueprint::Read(
-      Checkpoint(std::move(folder)), ToModelOptions(options), /*config_is_enough=*/false))};
+mx_model* NewModel(const Checkpoint& checkpoint, const mx_model_options* options) {
+  return new mx_model{std::make_shared<Model>(
+      Blueprint::Read(checkpoint, ToModelOptions(options), /*config_is_enough=*/false))};
 }
 
+// A folder may hold a tokenizer and no model.
 std::shared_ptr<const Tokenizer> OpenTokenizer(std::string_view name) {
-  const Path path = LocateModel(name);
-  if (IsFolder(path) || StartsLikeZip(File(path))) return Tokenizer::Open(*OpenModelFolder(name));
-  return Tokenizer::Open(File(path));
+  Path path = LocateModel(name);
+  if (IsFolder(path)) {
+    const std::shared_ptr<const Folder> folder = OpenDiskFolder(path);
+    if (Tokenizer::IsIn(*folder) || OnlyGgufIn(path).empty()) return Tokenizer::Open(*folder);
+    path = OnlyGgufIn(path);
+  }
+  const auto file = std::make_shared<File>(path);
+  if (file->StartsWith(kGgufMagic) || StartsLikeZip(*file))
+    return TokenizerOf(OpenCheckpoint(file));
+  return Tokenizer::Open(*file);
 }
 
 }  // namespace
@@ -25,7 +35,7 @@ std::shared_ptr<const Tokenizer> OpenTokenizer(std::string_view name) {
 mx_error* mx_model_load(const char* path, const mx_model_options* options, mx_model** model) {
   return Guard([&] {
     mx_model*& out = Require(model, "model");
-    out = NewModel(OpenModelFolder(Name(path, "path")), options);
+    out = NewModel(OpenCheckpoint(Name(path, "path")), options);
   });
 }
 
@@ -34,7 +44,7 @@ mx_error* mx_model_load_descriptor(int32_t descriptor, int64_t offset, int64_t l
   return Guard([&] {
     mx_model*& out = Require(model, "model");
     const File whole(descriptor);
-    out = NewModel(OpenModelFolder(std::make_shared<File>(whole, offset, length, whole.name())),
+    out = NewModel(OpenCheckpoint(std::make_shared<File>(whole, offset, length, whole.name())),
                    options);
   });
 }
@@ -42,7 +52,7 @@ mx_error* mx_model_load_descriptor(int32_t descriptor, int64_t offset, int64_t l
 mx_error* mx_model_inspect(const char* path, const mx_model_options* options, mx_model_info* info) {
   return Guard([&] {
     const Output out(info, "info");
-    const Blueprint blueprint = Blueprint::Read(Checkpoint(OpenModelFolder(Name(path, "path"))),
+    const Blueprint blueprint = Blueprint::Read(OpenCheckpoint(Name(path, "path")),
                                                 ToModelOptions(options), /*config_is_enough=*/true);
     out.Write(ToInfo(blueprint, blueprint.options.threads));
   });
@@ -63,6 +73,21 @@ mx_error* mx_model_wait_for_ranks(mx_model* model) {
 }
 
 void mx_model_free(mx_model* model) { delete model; }
+
+mx_error* mx_quantize(const char* path, const char* output_path,
+                      const mx_quantize_options* options) {
+  return Guard([&] {
+    const mx_quantize_options given = ReadStruct(options, "mx_quantize_options");
+    const Path output = Name(output_path, "output_path");
+    mx_model_options as_load = MX_INIT(mx_model_options);
+    as_load.threads =
+        static_cast<int32_t>(std::clamp<int64_t>(given.threads, INT32_MIN, INT32_MAX));
+    as_load.progress = given.progress;
+    as_load.progress_user_data = given.progress_user_data;
+    Quantize(OpenCheckpoint(Name(path, "path")), given.type != nullptr ? given.type : "Q4_K_M",
+             ToModelOptions(&as_load), output);
+  });
+}
 
 mx_error* mx_tokenizer_load(const char* path, mx_tokenizer** tokenizer) {
   return Guard([&] {

@@ -97,7 +97,8 @@ mx_error* mx_profile_get_device(const mx_profile* profile, int64_t index,
     CheckIndex(index, devices.size(), "device");
     const proto::RoutingProfile::Device& device = devices[static_cast<int>(index)];
     Output(statistics, "statistics")
-        .Write({sizeof *statistics, device.name().c_str(), device.rows(), device.seconds()});
+        .Write({sizeof *statistics, device.name().c_str(), device.rows(), device.seconds(),
+                device.cache_hits(), device.cache_misses(), device.bytes_read()});
   });
 }
 

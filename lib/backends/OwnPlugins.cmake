@@ -10,7 +10,7 @@ option(MX_WITH_GLOO "Build the plugin that connects ranks" ON)
 # Plugins and ranks must agree with libmx on these files, so they compare a digest of them.
 set(seams backends/backend.h backends/collective.h backends/expert_device.h backends/gpu.h
           backends/layout.h backends/own_plugins.h backends/types.h base/error.h base/file.h
-          checkpoint/tensor.h moe/rank_exchange.h moe/rank_group.h)
+          base/memory.h checkpoint/dtype.h checkpoint/tensor.h moe/rank_exchange.h moe/rank_group.h)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${seams})
 set(digest "")
 foreach(seam IN LISTS seams)

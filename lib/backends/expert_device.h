@@ -5,6 +5,7 @@
 #include <memory>
 #include <span>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -12,6 +13,8 @@
 #include "base/pinned.h"
 
 namespace mx {
+
+constexpr std::string_view kDisk = "disk";
 
 struct DeviceInfo {
   std::string name;
@@ -28,6 +31,8 @@ struct DeviceInfo {
   bool has_trunk = false;
   // Negative for a device of this process.
   int remote_rank = -1;
+  // Experts go here only if a map says so, since not all would fit in memory.
+  bool by_map_only = false;
 };
 
 struct ExpertSource {
@@ -43,6 +48,18 @@ struct ExpertTask {
   int64_t first_output = 0;
 };
 
+struct CacheCounts {
+  int64_t hits = 0;
+  int64_t misses = 0;
+  int64_t bytes_read = 0;
+
+  void operator+=(const CacheCounts& more) {
+    hits += more.hits;
+    misses += more.misses;
+    bytes_read += more.bytes_read;
+  }
+};
+
 // Somewhere that experts live and run.
 class ExpertDevice : Pinned {
  public:
@@ -50,6 +67,7 @@ class ExpertDevice : Pinned {
 
   const DeviceInfo& info() const { return info_; }
   void CapMemory(int64_t bytes) { info_.memory_bytes = std::min(info_.memory_bytes, bytes); }
+  void FillByMapOnly() { info_.by_map_only = true; }
 
   // The memory that this expert would take here; negative if the device cannot run it.
   virtual int64_t Footprint(const ExpertSource& expert) const = 0;
@@ -66,6 +84,10 @@ class ExpertDevice : Pinned {
   virtual void Start() noexcept {}
   // Returns the seconds that the device worked.
   virtual double Wait() = 0;
+  // Since the last call.
+  virtual CacheCounts TakeCacheCounts() { return {}; }
+  // These will probably be wanted after the next tasks.
+  virtual void Expect(std::span<const Weights* const> /*experts*/) {}
 
  protected:
   explicit ExpertDevice(DeviceInfo info) : info_(std::move(info)) {}

@@ -10,25 +10,45 @@
 
 namespace mx {
 
-// Columns are padded with zeros to whole blocks.
-constexpr int64_t kBlock = 32;
+// A stored type as it is, with the value of its DType; or one of mx's two, which mix each block
+// before rounding it. Columns are padded with zeros to whole blocks.
+enum class Layout : uint8_t { kF32, kF16, kBF16, kQ8 = kDTypes.size(), kQ4 };
 
-enum class Layout : uint8_t { kF32, kF16, kBF16, kQ8, kQ4 };
+constexpr DType TypeOf(Layout layout) { return static_cast<DType>(layout); }
 
+// Blocks that are about as small as was asked for are kept: rounding twice only adds error.
 constexpr Layout LayoutFor(DType stored, WeightFormat format) {
-  if (format != WeightFormat::kStored) {
-    return format == WeightFormat::kQ8 ? Layout::kQ8 : Layout::kQ4;
-  }
-  if (stored == DType::kF32) return Layout::kF32;
-  return stored == DType::kF16 ? Layout::kF16 : Layout::kBF16;
+  const bool kept =
+      format == WeightFormat::kStored ||
+      (HasBlocks(stored) && (format == WeightFormat::kQ8 || InfoOf(stored).scheme.bits <= 4));
+  if (kept) return static_cast<Layout>(stored);
+  return format == WeightFormat::kQ8 ? Layout::kQ8 : Layout::kQ4;
 }
 
-constexpr bool IsQuantized(Layout layout) { return layout == Layout::kQ8 || layout == Layout::kQ4; }
+// What a layout is multiplied by: floats, or blocks of bytes that are mixed first or not.
+enum class InputForm : uint8_t { kFloats, kMixed, kPlain };
 
-// For one row.
-constexpr int64_t BlockBytes(Layout layout) {
-  constexpr std::array<int64_t, 5> kBytes = {128, 64, 64, 32 + 1, 16 + 1};
-  return kBytes[static_cast<size_t>(layout)];
+constexpr InputForm FormOf(Layout layout) {
+  if (layout >= Layout::kQ8) return InputForm::kMixed;
+  return HasBlocks(TypeOf(layout)) ? InputForm::kPlain : InputForm::kFloats;
+}
+
+constexpr std::string_view LayoutName(Layout layout) {
+  if (FormOf(layout) != InputForm::kMixed) return InfoOf(TypeOf(layout)).name;
+  return layout == Layout::kQ8 ? "q8" : "q4";
+}
+
+// Of one value, less its share of the scales.
+constexpr int64_t ValueBits(Layout layout) {
+  if (FormOf(layout) == InputForm::kMixed) return layout == Layout::kQ8 ? 8 : 4;
+  const DTypeInfo& info = InfoOf(TypeOf(layout));
+  return info.values > 1 ? info.scheme.bits : 8 * info.bytes;
+}
+
+// For one row's blocks.
+constexpr int64_t ScaleBytes(Layout layout, int64_t blocks) {
+  if (FormOf(layout) == InputForm::kMixed) return blocks;
+  return CeilDiv(blocks, kRunBlocks) * InfoOf(TypeOf(layout)).scheme.header_words() * 4;
 }
 
 // Rows of activations are padded with zeros to whole blocks. The extra block keeps the rows of a
@@ -39,8 +59,8 @@ constexpr int64_t RowStride(int64_t width) {
 }
 
 // A matrix stored row after row, as a GPU reads it. A quantised one holds the very values and
-// scales that the CPU computes with (see Quantized): all the values, then a scale's byte for each
-// block, then each row's base.
+// scales that the CPU computes with (see Quantized and Scheme): all the values, then all the
+// scales, then for a mixed layout each row's base.
 struct RowMajorLayout {
   // A scale's byte is a sign and a code, which is added to the base's bits from this bit up.
   static constexpr int kCodeShift = 19;
@@ -55,13 +75,12 @@ struct RowMajorLayout {
   bool operator==(const RowMajorLayout&) const = default;
 
   constexpr int64_t blocks() const { return CeilDiv(columns, kBlock); }
-  constexpr int64_t row_bytes() const {
-    return blocks() * (BlockBytes(layout) - (IsQuantized(layout) ? 1 : 0));
-  }
-  constexpr int64_t codes_at() const { return rows * row_bytes(); }
-  constexpr int64_t bases_at() const { return RoundUp(codes_at() + rows * blocks(), 4); }
+  constexpr int64_t row_bytes() const { return blocks() * ValueBits(layout) * kBlock / 8; }
+  constexpr int64_t scale_bytes() const { return ScaleBytes(layout, blocks()); }
+  constexpr int64_t scales_at() const { return rows * row_bytes(); }
+  constexpr int64_t bases_at() const { return RoundUp(scales_at() + rows * scale_bytes(), 4); }
   constexpr int64_t bytes() const {
-    return RoundUp(IsQuantized(layout) ? bases_at() + 4 * rows : codes_at(), 256);
+    return RoundUp(bases_at() + (FormOf(layout) == InputForm::kMixed ? 4 * rows : 0), 256);
   }
 };
 

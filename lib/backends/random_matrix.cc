@@ -2,7 +2,12 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
 #include <cstring>
+#include <random>
+#include <vector>
+
+#include "checkpoint/rounding.h"
 
 namespace mx {
 namespace {
@@ -51,10 +56,40 @@ class RandomBytes : public ByteSource {
   uint64_t fixed_ = 0;
 };
 
+// Any bytes make a block, so only its F16 scales or its exponent need to be set.
+std::shared_ptr<const ByteSource> RandomBlocks(const MatrixSource& shape, uint64_t seed) {
+  const DTypeInfo& info = InfoOf(shape.type);
+  const Scales scales = info.scheme.scales;
+  const int level_bits = info.scheme.codebook == Codebook::kIq4 ? 8 : info.scheme.bits;
+  const float scale = std::ldexp(info.values > kBlock ? 0.1F : 2, -level_bits) /
+                      std::sqrt(static_cast<float>(shape.columns));
+  const int64_t at =
+      info.scheme.groups() == 1 ? 0 : info.bytes - (scales == Scales::kNibblesPerHalf ? 4 : 2);
+  const bool has_min = scales == Scales::kF16AndMin || scales == Scales::kByteAndMin ||
+                       scales == Scales::kNibblesPerHalf;
+  const std::array factors = {
+      NarrowF16(scale),
+      NarrowF16(std::ldexp(scales == Scales::kF16AndMin ? -scale : scale, level_bits - 1))};
+
+  std::mt19937_64 random(seed);
+  std::vector<uint8_t> bytes(shape.bytes());
+  for (uint8_t& byte : bytes) byte = static_cast<uint8_t>(random());
+  for (uint8_t* unit = bytes.data(); unit < bytes.data() + bytes.size(); unit += info.bytes) {
+    if (scales == Scales::kF16AndZero) unit[2] &= 15;
+    if (scales == Scales::kPowerOfTwo) {
+      unit[0] = static_cast<uint8_t>(128 + std::ilogb(scale) + unit[0] % 2);
+    } else {
+      std::memcpy(unit + at, factors.data(), has_min ? 4 : 2);
+    }
+  }
+  return std::make_shared<MemorySource>(std::as_bytes(std::span(bytes)));
+}
+
 }  // namespace
 
 MatrixSource RandomMatrix(MatrixSource shape, uint64_t seed) {
-  shape.file = std::make_shared<RandomBytes>(shape, seed);
+  shape.file = HasBlocks(shape.type) ? RandomBlocks(shape, seed)
+                                     : std::make_shared<RandomBytes>(shape, seed);
   shape.offset = 0;
   return shape;
 }

@@ -11,43 +11,48 @@
 namespace mx {
 namespace {
 
-constexpr int64_t kWidth = 72;
-constexpr int64_t kInner = 41;
 constexpr int64_t kExperts = 5;
 // A backend may have one kernel for a few rows and another for many.
 constexpr int64_t kRowCounts[] = {2, 17};
 // Of a result's length. It leaves room for 16-bit arithmetic, and for rounding activations or not.
 constexpr double kTolerance = 0.03;
 
+// Sizes are awkward, but stored blocks must be whole.
+int64_t Fitting(Layout layout, int64_t size) {
+  return FormOf(layout) == InputForm::kPlain ? RoundUp(size, InfoOf(TypeOf(layout)).values) : size;
+}
+
 // Makes the same inputs on any backend, and collects results.
 class Trial {
  public:
-  Trial(Backend& backend, Layout layout) : backend(backend), layout_(layout) {}
+  Trial(Backend& backend, Layout layout)
+      : backend(backend), width(Fitting(layout, 72)), inner(Fitting(layout, 41)), layout_(layout) {}
 
-  Rows Empty(int64_t count, int64_t width) {
-    return rows_.emplace_back(backend.AllocateRows(count, width));
+  Rows Empty(int64_t count, int64_t columns) {
+    return rows_.emplace_back(backend.AllocateRows(count, columns));
   }
 
   // Its values are near 1 in size.
-  Rows Random(int64_t count, int64_t width) {
-    std::vector<float> values(count * width);
-    RandomMatrix({nullptr, 0, DType::kF32, count * width, 1}, ++seed_).ReadAsFloats(values.data());
-    const Rows rows = Empty(count, width);
-    backend.Write({values.data(), count, width, width}, rows);
+  Rows Random(int64_t count, int64_t columns) {
+    std::vector<float> values(count * columns);
+    RandomMatrix({nullptr, 0, DType::kF32, count * columns, 1}, ++seed_)
+        .ReadAsFloats(values.data());
+    const Rows rows = Empty(count, columns);
+    backend.Write({values.data(), count, columns, columns}, rows);
     return rows;
   }
 
   const Weights& Vector(std::span<const float> values) {
     return Hold(backend.LoadVector(MatrixOf(values, std::ssize(values))));
   }
-  const Weights& Vector(int64_t width) { return Hold(backend.LoadVector(Source(1, width))); }
+  const Weights& Vector(int64_t size) { return Hold(backend.LoadVector(Source(1, size))); }
   const Weights& Matrix(int64_t rows, int64_t columns) {
     return Hold(backend.LoadMatrix(Source(rows, columns), Format()));
   }
   const Weights& Block(Activation activation) {
     const FeedForwardSource block = {
-        activation == Activation::kRelu ? MatrixSource() : Source(kInner, kWidth),
-        Source(kInner, kWidth), Source(kWidth, kInner), activation};
+        activation == Activation::kRelu ? MatrixSource() : Source(inner, width),
+        Source(inner, width), Source(width, inner), activation};
     return Hold(backend.LoadFeedForward(block, Format()));
   }
 
@@ -60,18 +65,19 @@ class Trial {
   }
 
   Backend& backend;
+  const int64_t width;
+  const int64_t inner;
   std::vector<std::vector<float>> results;
 
  private:
   MatrixSource Source(int64_t rows, int64_t columns) {
-    const DType type = layout_ == Layout::kF32   ? DType::kF32
-                       : layout_ == Layout::kF16 ? DType::kF16
-                                                 : DType::kBF16;
-    return RandomMatrix({nullptr, 0, type, rows, columns}, ++seed_);
+    const DType type = FormOf(layout_) == InputForm::kMixed ? DType::kBF16 : TypeOf(layout_);
+    return RandomMatrix(
+        {nullptr, 0, rows == 1 && HasBlocks(type) ? DType::kF32 : type, rows, columns}, ++seed_);
   }
 
   WeightFormat Format() const {
-    if (!IsQuantized(layout_)) return WeightFormat::kStored;
+    if (FormOf(layout_) != InputForm::kMixed) return WeightFormat::kStored;
     return layout_ == Layout::kQ8 ? WeightFormat::kQ8 : WeightFormat::kQ4;
   }
 
@@ -86,18 +92,18 @@ class Trial {
 };
 
 void TryEmbed(Trial& trial) {
-  const Rows out = trial.Empty(3, kWidth);
-  trial.backend.Embed(trial.Matrix(kInner, kWidth), std::array{40, 0, 17}, 2, out);
+  const Rows out = trial.Empty(3, trial.width);
+  trial.backend.Embed(trial.Matrix(trial.inner, trial.width), std::array{40, 0, 17}, 2, out);
   trial.Report(out);
 }
 
 void TryLinear(Trial& trial) {
-  const Weights& first = trial.Matrix(kInner, kWidth);
-  const Weights& second = trial.Matrix(3, kWidth);
+  const Weights& first = trial.Matrix(trial.inner, trial.width);
+  const Weights& second = trial.Matrix(3, trial.width);
   for (const int64_t count : kRowCounts) {
-    const std::array projections = {Projection{&first, trial.Empty(count, kInner)},
+    const std::array projections = {Projection{&first, trial.Empty(count, trial.inner)},
                                     Projection{&second, trial.Empty(count, 3)}};
-    trial.backend.Linear(trial.Random(count, kWidth), projections);
+    trial.backend.Linear(trial.Random(count, trial.width), projections);
     for (const Projection& projection : projections) trial.Report(projection.out);
   }
 }
@@ -107,17 +113,17 @@ void TryFeedForward(Trial& trial) {
                                       Activation::kGatedGeluTanh, Activation::kGatedGelu}) {
     const Weights& block = trial.Block(activation);
     for (const int64_t count : kRowCounts) {
-      const Rows out = trial.Empty(count, kWidth);
-      trial.backend.FeedForward(trial.Random(count, kWidth), block, out);
+      const Rows out = trial.Empty(count, trial.width);
+      trial.backend.FeedForward(trial.Random(count, trial.width), block, out);
       trial.Report(out);
     }
   }
 }
 
 void TryRowOperations(Trial& trial) {
-  const Rows x = trial.Random(3, kWidth);
-  const Rows y = trial.Empty(3, kWidth);
-  trial.backend.Norm(x, trial.Vector(kWidth), 0.25F, y);
+  const Rows x = trial.Random(3, trial.width);
+  const Rows y = trial.Empty(3, trial.width);
+  trial.backend.Norm(x, trial.Vector(trial.width), 0.25F, y);
   trial.backend.Add(y, 0.5F, x);
   trial.backend.Scale(3, x);
   trial.backend.Gather(x, std::array{2, 0}, y.First(2));
@@ -131,11 +137,11 @@ void TryMixing(Trial& trial) {
   std::vector<const Weights*> experts(kExperts);
   std::ranges::generate(experts, [&] { return &trial.Block(Activation::kGatedSilu); });
   const Weights& bias = trial.Vector(kExperts);
-  const Rows in = trial.Random(kRows, kWidth);
-  const Rows outputs = trial.Empty(2 * kRows, kWidth);
+  const Rows in = trial.Random(kRows, trial.width);
+  const Rows outputs = trial.Empty(2 * kRows, trial.width);
   for (const bool resident : {false, true}) {
     const Rows logits = trial.Random(kRows, kExperts);
-    const Rows total = trial.Empty(kRows, kWidth);
+    const Rows total = trial.Empty(kRows, trial.width);
     std::vector<Choice> choices(2 * kRows);
     std::vector<float> probabilities(kRows * kExperts);
     const Routing routing = {logits, &bias, resident, choices, probabilities};
@@ -218,7 +224,6 @@ std::vector<std::vector<float>> ResultsOf(const Operation& operation, Backend& b
 
 void CheckAgainst(Backend& reference, Backend& tested, std::string_view name,
                   std::span<const Layout> layouts, bool trunk) {
-  constexpr std::array kLayoutNames = {"F32", "F16", "BF16", "q8", "q4"};
   for (const Operation& operation : kOperations) {
     if (!trunk && !operation.for_experts) continue;
     for (const Layout layout : operation.reads_matrices ? layouts : layouts.first(1)) {
@@ -228,8 +233,8 @@ void CheckAgainst(Backend& reference, Backend& tested, std::string_view name,
         const double error = RelativeError(actual[i], expected[i]);
         if (error <= kTolerance) continue;
         Fail(Code::kDevice, name, " failed its self-check: in ", operation.name, " (result ", i,
-             ", ", kLayoutNames[static_cast<size_t>(layout)],
-             " weights) it differs from the CPU by ", error, " of the result's length");
+             ", ", LayoutName(layout), " weights) it differs from the CPU by ", error,
+             " of the result's length");
       }
     }
   }

@@ -7,10 +7,12 @@
 #include <algorithm>
 #include <cerrno>
 #include <cstdio>
+#include <mutex>
 #include <random>
 #include <system_error>
 #include <utility>
 
+#include "base/arithmetic.h"
 #include "base/error.h"
 
 namespace mx {
@@ -42,6 +44,12 @@ void WriteAll(int descriptor, std::string_view contents, std::string_view name) 
 
 }  // namespace
 
+const std::byte* ByteSource::ReadUncached(int64_t offset, int64_t size, Buffer& staging) const {
+  auto* bytes = staging.Reserve<std::byte>(size);
+  ReadAt(offset, {bytes, static_cast<size_t>(size)});
+  return bytes;
+}
+
 void MemorySource::ReadAt(int64_t offset, std::span<std::byte> out) const {
   std::copy_n(bytes_.begin() + offset, out.size(), out.begin());
 }
@@ -49,10 +57,22 @@ void MemorySource::ReadAt(int64_t offset, std::span<std::byte> out) const {
 struct File::Descriptor : mx::Pinned {
   ~Descriptor() {
     if (number >= 0) close(number);
+    if (direct >= 0) close(direct);
+  }
+
+  // Negative on a file system that has no direct reads. The flag belongs to an open file, which may
+  // be shared with the caller, so this takes a new one.
+  int Direct() const {
+    std::call_once(direct_tried, [&] {
+      direct = open(Concat("/proc/self/fd/", number).c_str(), O_RDONLY | O_CLOEXEC | O_DIRECT);
+    });
+    return direct;
   }
 
   int number = -1;
   struct stat when_opened{};
+  mutable std::once_flag direct_tried;
+  mutable int direct = -1;
 };
 
 // O_NONBLOCK keeps a named pipe from hanging the open.
@@ -89,13 +109,29 @@ void File::Adopt(FunctionRef<int()> open_descriptor) {
 }
 
 void File::ReadAt(int64_t offset, std::span<std::byte> out) const {
-  while (!out.empty()) {
-    const ssize_t count = pread(descriptor_->number, out.data(), out.size(), start_ + offset);
+  ReadAtLeast(descriptor_->number, start_ + offset, out, std::ssize(out));
+}
+
+const std::byte* File::ReadUncached(int64_t offset, int64_t size, Buffer& staging) const {
+  constexpr int64_t kSector = 4096;
+  const int direct = descriptor_->Direct();
+  if (direct < 0) return ByteSource::ReadUncached(offset, size, staging);
+  const int64_t lead = (start_ + offset) % kSector;
+  const int64_t whole = RoundUp(lead + size, kSector);
+  auto* aligned = staging.Reserve<std::byte>(whole + kSector);
+  aligned += -reinterpret_cast<uintptr_t>(aligned) % kSector;
+  ReadAtLeast(direct, start_ + offset - lead, {aligned, static_cast<size_t>(whole)}, lead + size);
+  return aligned + lead;
+}
+
+void File::ReadAtLeast(int descriptor, int64_t position, std::span<std::byte> out,
+                       int64_t needed) const {
+  for (int64_t done = 0; done < needed;) {
+    const ssize_t count = pread(descriptor, out.data() + done, out.size() - done, position + done);
     if (count < 0 && errno == EINTR) continue;
     if (count < 0) FailWithErrno("read", name_);
-    if (count == 0) Fail(Code::kIo, name_, " ends early, before byte ", offset);
-    out = out.subspan(count);
-    offset += count;
+    if (count == 0) Fail(Code::kIo, name_, " ends early, before byte ", position + done - start_);
+    done += count;
   }
   const struct stat now = Status(descriptor_->number, name_);
   const struct stat& then = descriptor_->when_opened;
@@ -122,6 +158,10 @@ bool File::StartsWith(std::string_view bytes) const {
 std::string ReadFile(const Path& path, int64_t max_bytes) { return File(path).ReadAll(max_bytes); }
 
 void WriteFileAtomically(const Path& path, std::string_view contents) {
+  WriteFileAtomically(path, [&](AppendBytes append) { append(contents); });
+}
+
+void WriteFileAtomically(const Path& path, FunctionRef<void(AppendBytes)> write) {
   // Renaming over a link or a device would replace it, so follow the first and refuse the second.
   const Path target = std::filesystem::weakly_canonical(path);
   struct stat old{};
@@ -133,7 +173,7 @@ void WriteFileAtomically(const Path& path, std::string_view contents) {
   const int descriptor = open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
   if (descriptor < 0) FailWithErrno("write", path.string());
   try {
-    WriteAll(descriptor, contents, path.string());
+    write([&](std::string_view bytes) { WriteAll(descriptor, bytes, path.string()); });
     if ((replacing && fchmod(descriptor, old.st_mode & 0777) != 0) || fsync(descriptor) != 0 ||
         std::rename(draft.c_str(), target.c_str()) != 0) {
       FailWithErrno("write", path.string());
@@ -149,6 +189,19 @@ void WriteFileAtomically(const Path& path, std::string_view contents) {
 bool Exists(const Path& path) {
   std::error_code ignored;
   return std::filesystem::exists(std::filesystem::symlink_status(path, ignored));
+}
+
+std::vector<std::string> ListFolder(const Path& path) {
+  std::error_code ignored;
+  std::vector<std::string> names;
+  for (const auto& entry : std::filesystem::directory_iterator(path, ignored))
+    names.push_back(entry.path().filename());
+  return names;
+}
+
+bool IsSameFile(const Path& one, const Path& other) {
+  std::error_code ignored;
+  return std::filesystem::equivalent(one, other, ignored);
 }
 
 bool IsFolder(const Path& path) {

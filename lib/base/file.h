@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "base/function_ref.h"
+#include "base/memory.h"
 #include "base/pinned.h"
 
 namespace mx {
@@ -23,6 +24,8 @@ class ByteSource : Pinned {
   virtual void ReadAt(int64_t offset, std::span<std::byte> out) const = 0;
   // Bytes that tell this source from another, and are cheap to get.
   virtual void Sample(int64_t offset, std::span<std::byte> out) const { ReadAt(offset, out); }
+  // Reads into `staging`, past the OS's cache where that can be done, and returns where they are.
+  virtual const std::byte* ReadUncached(int64_t offset, int64_t size, Buffer& staging) const;
 };
 
 class MemorySource final : public ByteSource {
@@ -48,6 +51,7 @@ class File final : public ByteSource {
 
   // Fails if the file has been written to since it was opened.
   void ReadAt(int64_t offset, std::span<std::byte> out) const override;
+  const std::byte* ReadUncached(int64_t offset, int64_t size, Buffer& staging) const override;
   std::string ReadAll(int64_t max_bytes) const;
   bool StartsWith(std::string_view bytes) const;
 
@@ -55,6 +59,8 @@ class File final : public ByteSource {
   struct Descriptor;
 
   void Adopt(FunctionRef<int()> open_descriptor);
+  void ReadAtLeast(int descriptor, int64_t position, std::span<std::byte> out,
+                   int64_t needed) const;
 
   std::string name_;
   std::shared_ptr<const Descriptor> descriptor_;
@@ -65,10 +71,15 @@ class File final : public ByteSource {
 std::string ReadFile(const Path& path, int64_t max_bytes);
 
 // Readers see the old contents or the new, even if the process dies meanwhile.
+using AppendBytes = FunctionRef<void(std::string_view)>;
+void WriteFileAtomically(const Path& path, FunctionRef<void(AppendBytes)> write);
 void WriteFileAtomically(const Path& path, std::string_view contents);
 
 // True for a broken link too, so that opening it reports the fault.
 bool Exists(const Path& path);
 bool IsFolder(const Path& path);
+bool IsSameFile(const Path& one, const Path& other);
+// Empty if it cannot be listed.
+std::vector<std::string> ListFolder(const Path& path);
 
 }  // namespace mx

@@ -58,14 +58,18 @@ Json Json::Parse(std::string_view text, std::string source) {
     Fail(Code::kBadFile, source, " is saved as UTF-16; save it as UTF-8");
   }
   CheckDepth(text, source);
-  auto document = std::make_shared<Document>();
+  nlohmann::json root;
   try {
-    document->root = nlohmann::json::parse(text);
+    root = nlohmann::json::parse(text);
   } catch (const nlohmann::json::exception& error) {
     const std::string_view reason = error.what();
     Fail(Code::kBadFile, source, " is not valid JSON: ", reason.substr(reason.find(' ') + 1, 300));
   }
-  document->source = std::move(source);
+  return Of(std::move(root), std::move(source));
+}
+
+Json Json::Of(nlohmann::json root, std::string source) {
+  const auto document = std::make_shared<Document>(Document{std::move(source), std::move(root)});
   return {document, &document->root};
 }
 
@@ -135,7 +139,12 @@ void Json::ForEachMember(FunctionRef<void(const std::string&, const Json&)> visi
   }
 }
 
-std::string Json::Text() const { return *this ? value_->dump() : "null"; }
+const nlohmann::json& Json::Value() const {
+  static const nlohmann::json absent;
+  return *this ? *value_ : absent;
+}
+
+std::string Json::Text() const { return Value().dump(); }
 
 std::string Json::Where() const {
   const std::string path = PathTo(document_->root, value_).value_or("") + missing_key_;
@@ -145,7 +154,8 @@ std::string Json::Where() const {
 
 std::string Json::Summary() const {
   if (!missing_key_.empty()) return "missing";
-  return value_->dump(-1, ' ', /*ensure_ascii=*/true).substr(0, 120);
+  return value_->dump(-1, ' ', /*ensure_ascii=*/true, nlohmann::json::error_handler_t::replace)
+      .substr(0, 120);
 }
 
 void Json::Reject(std::string_view expected) const {

@@ -21,6 +21,7 @@ class Json {
  public:
   static Json Parse(std::string_view text, std::string source);
   static Json Read(const File& file);
+  static Json Of(nlohmann::json root, std::string source);
 
   explicit operator bool() const;
   bool IsArray() const;
@@ -44,6 +45,8 @@ class Json {
   void ForEachItem(FunctionRef<void(const Json&)> visit) const;
   void ForEachMember(FunctionRef<void(const std::string&, const Json&)> visit) const;
 
+  // For copying it. Null if it is absent.
+  const nlohmann::json& Value() const;
   // The value as compact JSON.
   std::string Text() const;
   // "config.json: rope_scaling.factor"

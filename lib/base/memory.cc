@@ -5,6 +5,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <cmath>
 #include <cstring>
@@ -50,28 +51,40 @@ void Buffer::PreferNode(int node) const {
   syscall(SYS_mbind, data(), size(), MPOL_PREFERRED, nodes.data(), nodes.size() * 64, 0);
 }
 
-void MemoryBudget::CheckLimit(int64_t used, int64_t bytes, std::string_view purpose) const {
-  if (limit_ > 0 && bytes > limit_ - used) {
-    Fail(Code::kOutOfMemory, purpose, " needs ", FormatBytes(bytes), ", but only ",
-         FormatBytes(limit_ - used), " of the memory limit of ", FormatBytes(limit_), " is free");
-  }
+int64_t MemoryBudget::Spare() const {
+  constexpr int64_t kUncounted = 48 << 20;
+  constexpr int64_t kForOthers = 1 << 30;
+  return std::min(AvailableMemory() - std::min(TotalMemory() / 16, kForOthers),
+                  limit_ > 0 ? limit_ - used_ - std::min(limit_ / 16, kUncounted) : INT64_MAX);
 }
 
 void MemoryBudget::Check(int64_t bytes, std::string_view purpose) const {
-  CheckLimit(used_, bytes, purpose);
-  if (bytes < kMapFromBytes) return;
-  if (const int64_t available = AvailableMemory(); bytes > available) {
+  const auto shrink = [&] { return shrink_cache_ && shrink_cache_(); };
+  while (limit_ > 0 && bytes > limit_ - used_) {
+    if (shrink()) continue;
     Fail(Code::kOutOfMemory, purpose, " needs ", FormatBytes(bytes), ", but only ",
-         FormatBytes(available), " of memory is available");
+         FormatBytes(limit_ - used_), " of the memory limit of ", FormatBytes(limit_), " is free");
+  }
+  while (bytes >= kMapFromBytes && bytes > AvailableMemory()) {
+    if (shrink()) continue;
+    Fail(Code::kOutOfMemory, purpose, " needs ", FormatBytes(bytes), ", but only ",
+         FormatBytes(AvailableMemory()), " of memory is available");
   }
 }
 
 MemoryBudget::Lease MemoryBudget::Take(int64_t bytes, std::string_view purpose) {
-  Check(bytes, purpose);
-  const int64_t used_before = used_.fetch_add(bytes);
-  Lease lease(this, [this, bytes](void*) { used_ -= bytes; });
-  CheckLimit(used_before, bytes, purpose);  // another thread may have come in between
-  return lease;
+  while (true) {  // another thread may come in between
+    Check(bytes, purpose);
+    if (Lease lease = TakeIfFree(bytes)) return lease;
+  }
+}
+
+MemoryBudget::Lease MemoryBudget::TakeIfFree(int64_t bytes) {
+  int64_t used = used_;
+  do {
+    if (limit_ > 0 && bytes > limit_ - used) return nullptr;
+  } while (!used_.compare_exchange_weak(used, used + bytes));
+  return {this, [this, bytes](void*) { used_ -= bytes; }};
 }
 
 std::string FormatBytes(int64_t bytes) {

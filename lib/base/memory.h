@@ -3,6 +3,7 @@
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -55,14 +56,23 @@ class MemoryBudget : Pinned {
   // A limit of zero leaves only the machine's own.
   explicit MemoryBudget(int64_t limit) : limit_(limit) {}
 
+  int64_t limit() const { return limit_; }
+  // What a use that can do without it may take. That leaves some of the limit for the process's
+  // uncounted memory, and some of the machine's for others.
+  int64_t Spare() const;
+
+  // Both ask the cache, if there is one, to give back what is lacking.
   void Check(int64_t bytes, std::string_view purpose) const;
   Lease Take(int64_t bytes, std::string_view purpose);
+  // For the cache itself. Null if that would pass the limit.
+  Lease TakeIfFree(int64_t bytes);
+  // `shrink` frees some memory, or returns false. Set it while no other thread uses the budget.
+  void SetCache(std::function<bool()> shrink) { shrink_cache_ = std::move(shrink); }
 
  private:
-  void CheckLimit(int64_t used, int64_t bytes, std::string_view purpose) const;
-
   int64_t limit_;
   std::atomic<int64_t> used_ = 0;
+  std::function<bool()> shrink_cache_;
 };
 
 // "1.5 GiB"

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "checkpoint/quantized_tensors.h"
 #include "checkpoint/safetensors.h"
 #include "checkpoint/torch_archive.h"
 
@@ -13,6 +14,7 @@ namespace mx {
 namespace {
 
 struct Container {
+  Dialect dialect;
   std::string_view single_file;
   std::string_view shard_index;
   TensorIndex (*read)(std::shared_ptr<const File>);
@@ -20,15 +22,31 @@ struct Container {
 
 // In order of preference.
 constexpr Container kContainers[] = {
-    {"model.safetensors", "model.safetensors.index.json", ReadSafetensorsHeader},
-    {"pytorch_model.bin", "pytorch_model.bin.index.json", ReadTorchArchive},
+    {Dialect::kHuggingFace, "model.safetensors", "model.safetensors.index.json",
+     ReadSafetensorsHeader},
+    {Dialect::kHuggingFace, "pytorch_model.bin", "pytorch_model.bin.index.json", ReadTorchArchive},
+    {Dialect::kMistral, "consolidated.safetensors", "consolidated.safetensors.index.json",
+     ReadSafetensorsHeader},
+    {Dialect::kMistral, "consolidated.00.pth", "consolidated.pth.index.json", ReadTorchArchive},
 };
+
+const char* SettingsFile(Dialect dialect) {
+  return dialect == Dialect::kMistral ? "params.json" : "config.json";
+}
 
 const Container* FindContainer(const Folder& folder) {
   const auto* found = std::ranges::find_if(kContainers, [&](const Container& container) {
-    return folder.Has(container.single_file) || folder.Has(container.shard_index);
+    return folder.Has(SettingsFile(container.dialect)) &&
+           (folder.Has(container.single_file) || folder.Has(container.shard_index));
   });
   return found == std::end(kContainers) ? nullptr : found;
+}
+
+// Mistral's own repositories hold both layouts, of which a user may have fetched one.
+Dialect DialectOf(const Folder& folder) {
+  if (const Container* container = FindContainer(folder)) return container->dialect;
+  return folder.Has("params.json") && !folder.Has("config.json") ? Dialect::kMistral
+                                                                 : Dialect::kHuggingFace;
 }
 
 TensorIndex ReadShards(const Folder& folder, const Container& container) {
@@ -56,22 +74,43 @@ TensorIndex ReadShards(const Folder& folder, const Container& container) {
 
 }  // namespace
 
-Checkpoint::Checkpoint(std::shared_ptr<const Folder> folder)
-    : folder_(std::move(folder)), config_(Json::Read(*folder_->Open("config.json"))) {}
+bool HoldsSettings(const Folder& folder) { return folder.Has(SettingsFile(DialectOf(folder))); }
 
-bool Checkpoint::HasTensors() const { return FindContainer(*folder_) != nullptr; }
+Checkpoint::Checkpoint(std::shared_ptr<const Folder> folder)
+    : name_(folder->name()),
+      folder_(std::move(folder)),
+      dialect_(DialectOf(*folder_)),
+      settings_(Json::Read(*folder_->Open(SettingsFile(dialect_)))) {}
+
+Checkpoint::Checkpoint(const std::shared_ptr<const File>& gguf)
+    : Checkpoint(gguf->name(), ReadGgufParts(gguf)) {}
+
+Checkpoint::Checkpoint(std::string name, Gguf gguf)
+    : name_(std::move(name)),
+      dialect_(Dialect::kGguf),
+      settings_(std::move(gguf.metadata)),
+      gguf_tensors_(std::move(gguf.tensors)) {}
+
+Json Checkpoint::Quantization() const {
+  const Json stated = settings_["quantization_config"];
+  return stated || !folder_ ? stated : folder_->ReadJsonIfPresent("quantize_config.json");
+}
+
+bool Checkpoint::HasTensors() const { return !folder_ || FindContainer(*folder_) != nullptr; }
 
 TensorIndex Checkpoint::ReadTensorIndex() const {
+  if (!folder_) return gguf_tensors_;
   const Container* container = FindContainer(*folder_);
   if (container == nullptr) {
-    Fail(Code::kNotFound, folder_->name(), " has no weights: none of ",
-         JoinNames(kContainers, [](const Container& known) {
-           return Concat(known.single_file, ", ", known.shard_index);
-         }));
+    Fail(Code::kNotFound, name_, " has no weights: none of ",
+         JoinNames(kContainers, [](const Container& known) { return known.single_file; }),
+         " or their shard indexes");
   }
-  return folder_->Has(container->single_file)
-             ? container->read(folder_->Open(container->single_file))
-             : ReadShards(*folder_, *container);
+  TensorIndex tensors = folder_->Has(container->single_file)
+                            ? container->read(folder_->Open(container->single_file))
+                            : ReadShards(*folder_, *container);
+  JoinQuantizedTensors(Quantization(), tensors);
+  return tensors;
 }
 
 }  // namespace mx

@@ -1,6 +1,7 @@
 #include "checkpoint/locate.h"
 
 #include <algorithm>
+#include <set>
 #include <string>
 
 #include "base/error.h"
@@ -57,18 +58,45 @@ Path LocateModel(std::string_view name) {
   return snapshot;
 }
 
-std::shared_ptr<const Folder> OpenModelFolder(std::string_view name) {
-  const Path path = LocateModel(name);
-  return IsFolder(path) ? OpenDiskFolder(path) : OpenModelFolder(std::make_shared<File>(path));
+Path OnlyGgufIn(const Path& folder) {
+  std::set<std::string> names;
+  for (const std::string& name : ListFolder(folder)) {
+    const size_t of = name.rfind("-of-");
+    const bool later_part = of != std::string::npos && of + 14 == name.size() &&
+                            name.find("-00001-of-") == std::string::npos;
+    if (name.ends_with(".gguf") && !name.starts_with('.') && !later_part) names.insert(name);
+  }
+  if (names.size() > 1) {
+    Fail(Code::kInvalidArgument, folder.string(), " has several GGUF files; name one of ",
+         JoinNames(names, std::identity()));
+  }
+  return names.empty() ? Path() : folder / *names.begin();
 }
 
-std::shared_ptr<const Folder> OpenModelFolder(std::shared_ptr<const File> archive) {
-  std::shared_ptr<const Folder> folder = StartsLikeZip(*archive) ? OpenZipFolder(archive) : nullptr;
-  if (!folder || !folder->Has("config.json")) {
-    Fail(Code::kUnsupported, archive->name(), " is a file; give the folder that holds config.json",
+Checkpoint OpenCheckpoint(std::string_view name) {
+  Path path = LocateModel(name);
+  if (IsFolder(path)) {
+    std::shared_ptr<const Folder> folder = OpenDiskFolder(path);
+    if (HoldsSettings(*folder)) {
+      Checkpoint checkpoint(folder);
+      // GGUF repositories often have a token config.json too.
+      if (checkpoint.HasTensors() || OnlyGgufIn(path).empty()) return checkpoint;
+    }
+    path = OnlyGgufIn(path);
+    if (path.empty()) return Checkpoint(std::move(folder));
+  }
+  return OpenCheckpoint(std::make_shared<File>(path));
+}
+
+Checkpoint OpenCheckpoint(const std::shared_ptr<const File>& file) {
+  if (file->StartsWith(kGgufMagic)) return Checkpoint(file);
+  std::shared_ptr<const Folder> folder = StartsLikeZip(*file) ? OpenZipFolder(file) : nullptr;
+  if (!folder || !HoldsSettings(*folder)) {
+    Fail(Code::kUnsupported, file->name(),
+         " is a file, but not GGUF; give the folder that holds config.json",
          " and the weights, or a ZIP of that folder");
   }
-  return folder;
+  return Checkpoint(std::move(folder));
 }
 
 }  // namespace mx

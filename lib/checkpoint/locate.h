@@ -3,7 +3,7 @@
 #include <memory>
 #include <string_view>
 
-#include "base/folder.h"
+#include "checkpoint/checkpoint.h"
 
 namespace mx {
 
@@ -11,8 +11,12 @@ namespace mx {
 // Hugging Face cache. Nothing is downloaded.
 Path LocateModel(std::string_view name);
 
-// The folder that LocateModel finds, or the one in a ZIP archive.
-std::shared_ptr<const Folder> OpenModelFolder(std::string_view name);
-std::shared_ptr<const Folder> OpenModelFolder(std::shared_ptr<const File> archive);
+// What LocateModel finds: a GGUF file, a folder, or a ZIP archive of one. A folder with no config
+// stands for its GGUF file, if it has just one.
+Checkpoint OpenCheckpoint(std::string_view name);
+Checkpoint OpenCheckpoint(const std::shared_ptr<const File>& file);
+
+// Empty if it has none.
+Path OnlyGgufIn(const Path& folder);
 
 }  // namespace mx

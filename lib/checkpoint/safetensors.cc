@@ -39,12 +39,21 @@ std::string ReadHeaderText(const File& file) {
   return text;
 }
 
-// Tensors of other types are refused by name if the model asks for them.
+// Zero for a type that mx has no use for. Such a tensor is refused by name if the model asks for
+// it.
+int64_t ValueBytes(const StoredTensor& tensor) {
+  const std::string& name = tensor.type_name;
+  if (name == "I32") return 4;
+  if (name == "U8" || name == "F8_E4M3") return 1;
+  const std::optional<DType> type = FindDType(name);
+  if (type && HasBlocks(*type))
+    Fail(Code::kBadFile, tensor.file_name, ": ", name, " is not a safetensors type");
+  return type ? InfoOf(*type).bytes : 0;
+}
+
 void CheckByteCount(const StoredTensor& tensor, std::string_view name, int64_t bytes) {
-  const std::optional<DType> type = FindDType(tensor.type_name);
-  if (!type) return;
-  int64_t expected = BytesPerValue(*type);
-  for (const int64_t extent : tensor.shape) expected = CheckedProduct(expected, extent);
+  if (ValueBytes(tensor) == 0) return;
+  const int64_t expected = CheckedProduct(CountValues(tensor.shape), ValueBytes(tensor));
   if (bytes != expected) {
     Fail(Code::kBadFile, tensor.file_name, ": tensor ", name, " has ", bytes,
          " bytes, but its shape needs ", expected);

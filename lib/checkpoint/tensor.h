@@ -10,15 +10,19 @@
 #include <vector>
 
 #include "base/file.h"
+#include "checkpoint/dtype.h"
 
 namespace mx {
 
-enum class DType : uint8_t { kF32, kF16, kBF16 };
-
-constexpr int64_t BytesPerValue(DType type) { return type == DType::kF32 ? 4 : 2; }
-
-// The type that safetensors calls `name`, if mx reads it.
+// The type that safetensors or GGUF calls `name`, if mx reads it.
 std::optional<DType> FindDType(std::string_view name);
+
+using Shape = std::vector<int64_t>;
+
+// Fails if the product overflows.
+int64_t CountValues(const Shape& shape);
+// "[8, 4096]"
+std::string FormatShape(const Shape& shape);
 
 // A tensor as a checkpoint lists it. It lies in row-major order at `offset` in `bytes`.
 struct StoredTensor {
@@ -26,7 +30,7 @@ struct StoredTensor {
   std::shared_ptr<const ByteSource> bytes;
   int64_t offset = 0;
   std::string type_name;
-  std::vector<int64_t> shape;
+  Shape shape;
 };
 
 using TensorIndex = std::map<std::string, StoredTensor, std::less<>>;
@@ -41,7 +45,7 @@ struct MatrixSource {
 
   explicit operator bool() const { return rows > 0; }
   int64_t size() const { return rows * columns; }
-  int64_t row_bytes() const { return columns * BytesPerValue(type); }
+  int64_t row_bytes() const { return StoredBytes(type, columns); }
   int64_t bytes() const { return rows * row_bytes(); }
 
   bool operator==(const MatrixSource&) const = default;

@@ -1,13 +1,12 @@
 #include "checkpoint/torch_archive.h"
 
 #include <algorithm>
-#include <cstring>
-#include <mutex>
 #include <utility>
 
 #include "base/arithmetic.h"
 #include "base/error.h"
 #include "base/zip_folder.h"
+#include "checkpoint/conversions.h"
 #include "checkpoint/pickle.h"
 
 namespace mx {
@@ -15,62 +14,29 @@ namespace {
 
 constexpr int64_t kMaxPickleBytes = 64 << 20;
 
-// A tensor that is not stored in row-major order, as if it were. Any few rows of it may be spread
-// over its whole storage, so it is put in order at the first read and held until all has been read.
-class StridedTensor : public ByteSource {
- public:
-  StridedTensor(std::shared_ptr<const File> storage, PickledTensor view, int64_t value_bytes,
-                int64_t reach)
-      : storage_(std::move(storage)),
-        view_(std::move(view)),
-        value_bytes_(value_bytes),
-        reach_(reach) {}
-
-  void ReadAt(int64_t offset, std::span<std::byte> out) const override {
-    const std::lock_guard lock(mutex_);
-    if (ordered_.empty()) {
-      ordered_ = ReadInOrder();
-      unread_ = std::ssize(ordered_);
-    }
-    std::copy_n(ordered_.begin() + offset, out.size(), out.begin());
-    unread_ -= std::ssize(out);
-    if (unread_ <= 0) ordered_ = std::vector<std::byte>();
+// Returns the end of what it wrote.
+std::byte* Gather(const PickledTensor& view, int64_t value_bytes, const std::byte* from,
+                  size_t dimension, std::byte* to) {
+  const bool innermost = dimension + 1 == view.shape.size();
+  for (int64_t i = 0; i < view.shape[dimension]; ++i) {
+    const std::byte* item = from + i * view.strides[dimension] * value_bytes;
+    to = innermost ? std::copy_n(item, value_bytes, to)
+                   : Gather(view, value_bytes, item, dimension + 1, to);
   }
+  return to;
+}
 
-  void Sample(int64_t /*offset*/, std::span<std::byte> out) const override {
-    storage_->ReadAt(view_.offset * value_bytes_,
-                     out.first(std::min(std::ssize(out), reach_ * value_bytes_)));
-  }
-
- private:
-  std::vector<std::byte> ReadInOrder() const {
-    std::vector<std::byte> stored(reach_ * value_bytes_);
-    storage_->ReadAt(view_.offset * value_bytes_, stored);
-    int64_t bytes = value_bytes_;
-    for (const int64_t extent : view_.shape) bytes = CheckedProduct(bytes, extent);
-    std::vector<std::byte> ordered(bytes);
-    Gather(stored.data(), 0, ordered.data());
-    return ordered;
-  }
-
-  // Returns the end of what it wrote.
-  std::byte* Gather(const std::byte* from, size_t dimension, std::byte* to) const {
-    const bool innermost = dimension + 1 == view_.shape.size();
-    for (int64_t i = 0; i < view_.shape[dimension]; ++i) {
-      const std::byte* item = from + i * view_.strides[dimension] * value_bytes_;
-      to = innermost ? std::copy_n(item, value_bytes_, to) : Gather(item, dimension + 1, to);
-    }
-    return to;
-  }
-
-  std::shared_ptr<const File> storage_;
-  PickledTensor view_;
-  int64_t value_bytes_;
-  int64_t reach_;
-  mutable std::mutex mutex_;
-  mutable std::vector<std::byte> ordered_;
-  mutable int64_t unread_ = 0;
-};
+// `reached` is all of the storage from the view's first value to its last.
+std::shared_ptr<const ByteSource> InRowMajorOrder(const PickledTensor& view,
+                                                  const MatrixSource& reached) {
+  const int64_t value_bytes = InfoOf(reached.type).bytes;
+  const auto convert = [=](std::byte* out) {
+    std::vector<std::byte> stored(reached.bytes());
+    reached.Read(stored.data());
+    Gather(view, value_bytes, stored.data(), 0, out);
+  };
+  return ConvertedWhole(CheckedProduct(CountValues(view.shape), value_bytes), convert, reached);
+}
 
 bool IsRowMajor(const PickledTensor& view) {
   int64_t stride = 1;
@@ -87,7 +53,7 @@ StoredTensor Locate(const std::string& name, const PickledTensor& view,
   const std::optional<DType> type = FindDType(view.type_name);
   if (!type || std::ranges::count(view.shape, 0) > 0) return tensor;
 
-  const int64_t value_bytes = BytesPerValue(*type);
+  const int64_t value_bytes = InfoOf(*type).bytes;
   const int64_t room = storage->size() / value_bytes - view.offset;
   int64_t reach = 1;
   for (size_t d = 0; d < view.shape.size() && reach <= room; ++d) {
@@ -99,7 +65,7 @@ StoredTensor Locate(const std::string& name, const PickledTensor& view,
   if (IsRowMajor(view)) {
     tensor.offset = view.offset * value_bytes;
   } else {
-    tensor.bytes = std::make_shared<StridedTensor>(storage, view, value_bytes, reach);
+    tensor.bytes = InRowMajorOrder(view, {storage, view.offset * value_bytes, *type, 1, reach});
   }
   return tensor;
 }

@@ -11,8 +11,8 @@ class Settings;
 struct ModelSpec;
 
 // One way of naming a layer's feed-forward tensors. Where they have "{}" for the expert's number,
-// each expert has its own; where `up` is empty, all experts share one tensor for gate and up, and
-// one for down. Where `gate` is empty, the block has none.
+// each expert has its own; otherwise a layer's experts are stacked in one. Where `up` is empty, it
+// follows `gate` in each expert. Where `gate` is empty, the block has none.
 struct FeedForwardNames {
   std::string_view gate;
   std::string_view up;
@@ -23,6 +23,8 @@ struct AttentionNames {
   std::string_view norm;
   // With "{}" for q, k, v or o.
   std::string_view projection;
+  // If it does not follow that pattern.
+  std::string_view output = {};
 };
 
 // What a stack calls its tensors, less ".weight". Those of a layer follow `layer`.
@@ -54,6 +56,7 @@ struct Family {
   std::span<const std::string_view> router_names = {};
   std::span<const FeedForwardNames> expert_names = {};
   std::span<const FeedForwardNames> dense_names = {};
+  std::string_view head = "lm_head";
 };
 
 // Fails if the config's model_type is not in the table.

@@ -60,7 +60,7 @@ float Llama3Frequency(float frequency, const Json& rope) {
   return turns >= high ? frequency : std::lerp(slowed, frequency, (turns - low) / (high - low));
 }
 
-std::vector<float> ParseRope(const Settings& settings, int64_t head_size) {
+void ParseRope(const Settings& settings, ModelSpec& spec) {
   const Json scaling = settings["rope_scaling"];
   const Json rope = scaling.Size() > 0 ? scaling : settings["rope_parameters"];
   const Json fraction = rope["partial_rotary_factor"].Or(settings["partial_rotary_factor"]);
@@ -70,15 +70,12 @@ std::vector<float> ParseRope(const Settings& settings, int64_t head_size) {
   const std::string name = kind.StringOr("default");
   if (name != "default" && name != "linear" && name != "llama3") kind.RejectAsUnsupported();
 
-  const float base = Positive(rope["rope_theta"].Or(settings["rope_theta"]));
-  std::vector<float> frequencies;
-  for (int64_t i = 0; i < head_size; i += 2) {
-    float frequency = 1 / std::pow(base, static_cast<float>(i) / static_cast<float>(head_size));
+  spec.rope_base = Positive(rope["rope_theta"].Or(settings["rope_theta"]));
+  spec.rope_frequencies = PlainFrequencies(spec.rope_base, spec.attention.head_size);
+  for (float& frequency : spec.rope_frequencies) {
     if (name == "linear") frequency /= Positive(rope["factor"]);
     if (name == "llama3") frequency = Llama3Frequency(frequency, rope);
-    frequencies.push_back(frequency);
   }
-  return frequencies;
 }
 
 MoeShape ParseMoe(const Settings& settings, int64_t layers) {
@@ -93,13 +90,22 @@ MoeShape ParseMoe(const Settings& settings, int64_t layers) {
 
 }  // namespace
 
+std::vector<float> PlainFrequencies(float rope_base, int64_t head_size) {
+  std::vector<float> frequencies;
+  for (int64_t i = 0; i < head_size; i += 2) {
+    frequencies.push_back(
+        1 / std::pow(rope_base, static_cast<float>(i) / static_cast<float>(head_size)));
+  }
+  return frequencies;
+}
+
 void ParseLlamaConfig(const Settings& settings, ModelSpec& spec) {
   RefuseOtherMaths(settings);
   spec.hidden_size = settings["hidden_size"].Integer(1, kMaxWidth);
   spec.ffn_size = settings["intermediate_size"].Integer(1, kMaxWidth);
   spec.context_length = settings["max_position_embeddings"].Integer(1, kMaxContext);
   spec.attention = ParseAttention(settings, spec);
-  spec.rope_frequencies = ParseRope(settings, spec.attention.head_size);
+  ParseRope(settings, spec);
   if (!spec.family->router_names.empty()) spec.moe = ParseMoe(settings, spec.layers());
   spec.norm_epsilon = Positive(settings["rms_norm_eps"]);
   if (spec.family->reads_multipliers) {

@@ -1,76 +1,19 @@
 #include "model/sources.h"
 
 #include <algorithm>
+#include <map>
 #include <string>
 #include <utility>
 
-#include "backends/random_matrix.h"
 #include "base/error.h"
+#include "checkpoint/conversions.h"
+#include "model/binder.h"
+#include "model/dialects.h"
+#include "model/gguf_config.h"
 #include "text/utf8.h"
 
 namespace mx {
 namespace {
-
-using Shape = std::vector<int64_t>;
-
-std::string FormatShape(const Shape& shape) {
-  return Concat("[", JoinNames(shape, [](int64_t extent) { return extent; }), "]");
-}
-
-// Hands out each tensor once. With no index, it makes them up.
-class Binder {
- public:
-  Binder(TensorIndex index, std::string folder)
-      : index_(std::move(index)), folder_(std::move(folder)) {}
-  explicit Binder(DType assumed) : assumed_(assumed) {}
-
-  bool Has(const std::string& name) const { return index_.contains(name); }
-  void Ignore(const std::string& name) { index_.erase(name); }
-
-  // The tensor with all but its last dimension run together.
-  MatrixSource Take(const std::string& name, const Shape& shape) {
-    MatrixSource source = {nullptr, 0, assumed_.value_or(DType::kF32), 1, shape.back()};
-    for (size_t i = 0; i + 1 < shape.size(); ++i) source.rows *= shape[i];
-    if (assumed_) return RandomMatrix(source, ++made_up_);
-
-    const auto entry = index_.extract(name);
-    if (!entry) Fail(Code::kBadFile, folder_, " lacks the tensor ", name);
-    const StoredTensor& tensor = entry.mapped();
-    const std::string label = Concat(tensor.file_name, ": tensor ", name);
-    const std::optional<DType> type = FindDType(tensor.type_name);
-    if (!type) {
-      Fail(Code::kUnsupported, label, " has type ", tensor.type_name,
-           "; mx reads F32, F16 and BF16");
-    }
-    source.type = *type;
-    if (tensor.shape != shape) {
-      Fail(Code::kBadFile, label, " has shape ", FormatShape(tensor.shape),
-           ", but config.json calls for ", FormatShape(shape));
-    }
-    source.file = tensor.bytes;
-    source.offset = tensor.offset;
-    return source;
-  }
-
-  // A tensor that nothing reads means maths that we would leave out.
-  void RefuseLeftovers() const {
-    for (const auto& [name, tensor] : index_) {
-      // Early conversions saved these, which transformers does not read either.
-      if (name.ends_with("rotary_emb.inv_freq") ||
-          name.ends_with("EncDecAttention.relative_attention_bias.weight")) {
-        continue;
-      }
-      Fail(Code::kUnsupported, tensor.file_name, ": tensor ", name,
-           " has no place in the model that config.json describes");
-    }
-  }
-
- private:
-  TensorIndex index_;
-  std::string folder_;
-  std::optional<DType> assumed_;
-  uint64_t made_up_ = 0;
-};
 
 // The first spelling that is in use, or else the first of all, so that an error can name it.
 template <class Spelling, class InUse>
@@ -85,9 +28,10 @@ std::string Fill(std::string_view pattern, const auto& part) {
   return ReplaceAll(pattern, "{}", Concat(part));
 }
 
+// With no `experts`, the one block of a dense layer.
 std::vector<FeedForwardSource> BindFeedForwards(const ModelSpec& spec, const std::string& prefix,
                                                 std::span<const FeedForwardNames> spellings,
-                                                int64_t count, Binder& binder) {
+                                                int64_t experts, Binder& binder) {
   const auto name = [&](std::string_view pattern, int64_t expert) {
     return prefix + Fill(pattern, expert);
   };
@@ -96,26 +40,31 @@ std::vector<FeedForwardSource> BindFeedForwards(const ModelSpec& spec, const std
   std::ranges::copy_if(spellings, std::back_inserter(fitting),
                        [&](const FeedForwardNames& names) { return names.gate.empty() != gated; });
   const FeedForwardNames& names = Pick<FeedForwardNames>(fitting, [&](const auto& tried) {
-    return binder.Has(name(tried.gate, 0)) || binder.Has(name(tried.down, 0));
+    return binder.Has(name(tried.gate, 0)) || binder.Has(name(tried.up, 0));
   });
   const int64_t hidden = spec.hidden_size;
   const int64_t ffn = spec.ffn_size;
 
-  std::vector<FeedForwardSource> blocks(count, {{}, {}, {}, spec.activation});
-  if (names.up.empty()) {
-    const MatrixSource gate_up = binder.Take(name(names.gate, 0), {count, 2 * ffn, hidden});
-    const MatrixSource down = binder.Take(name(names.down, 0), {count, hidden, ffn});
-    for (int64_t e = 0; e < count; ++e) {
-      blocks[e].gate = gate_up.Slice(2 * e * ffn, ffn);
-      blocks[e].up = gate_up.Slice((2 * e + 1) * ffn, ffn);
-      blocks[e].down = down.Slice(e * hidden, hidden);
+  std::vector<FeedForwardSource> blocks(std::max<int64_t>(experts, 1),
+                                        {{}, {}, {}, spec.activation});
+  const auto take = [&](std::string_view pattern, MatrixSource FeedForwardSource::* role,
+                        int64_t rows, int64_t columns) {
+    const bool stacked = experts > 0 && pattern.find("{}") == std::string_view::npos;
+    const MatrixSource stack =
+        stacked ? binder.Take(name(pattern, 0), {experts, rows, columns}) : MatrixSource();
+    for (int64_t e = 0; e < std::ssize(blocks); ++e) {
+      blocks[e].*role =
+          stacked ? stack.Slice(e * rows, rows) : binder.Take(name(pattern, e), {rows, columns});
     }
-    return blocks;
-  }
-  for (int64_t e = 0; e < count; ++e) {
-    if (gated) blocks[e].gate = binder.Take(name(names.gate, e), {ffn, hidden});
-    blocks[e].up = binder.Take(name(names.up, e), {ffn, hidden});
-    blocks[e].down = binder.Take(name(names.down, e), {hidden, ffn});
+  };
+  const bool fused = names.up.empty();
+  if (gated) take(names.gate, &FeedForwardSource::gate, fused ? 2 * ffn : ffn, hidden);
+  if (!fused) take(names.up, &FeedForwardSource::up, ffn, hidden);
+  take(names.down, &FeedForwardSource::down, hidden, ffn);
+  for (FeedForwardSource& block : blocks) {
+    if (!fused) break;
+    block.up = block.gate.Slice(ffn, ffn);
+    block.gate = block.gate.Slice(0, ffn);
   }
   return blocks;
 }
@@ -127,7 +76,9 @@ AttentionSources BindAttention(const ModelSpec& spec, const std::string& prefix,
   const int64_t query_width = spec.attention.heads * spec.attention.head_size;
   const int64_t kv_width = spec.attention.kv_heads * spec.attention.head_size;
   const auto take = [&](char letter, const Shape& shape) {
-    return binder.Take(WeightName(prefix + Fill(names.projection, letter)), shape);
+    const std::string_view pattern =
+        letter == 'o' && !names.output.empty() ? names.output : names.projection;
+    return binder.Take(WeightName(prefix + Fill(pattern, letter)), shape);
   };
   return {binder.Take(WeightName(Concat(prefix, names.norm)), {hidden}),
           take('q', {query_width, hidden}), take('k', {kv_width, hidden}),
@@ -152,7 +103,7 @@ LayerSources BindLayer(const ModelSpec& spec, const StackNames& names, int64_t i
 
   const std::string ffn = Concat(prefix, names.ffn);
   if (!spec.moe.layers.Has(number)) {
-    layer.dense = BindFeedForwards(spec, ffn, family.dense_names, 1, binder)[0];
+    layer.dense = BindFeedForwards(spec, ffn, family.dense_names, 0, binder)[0];
     return layer;
   }
   const int64_t count = spec.moe.experts;
@@ -182,7 +133,7 @@ void BindEmbeddings(const ModelSpec& spec, Binder& binder, ModelSources& sources
   const Family& family = *spec.family;
   const Shape table = {spec.vocabulary, spec.hidden_size};
   const std::string head =
-      binder.Has("decoder.lm_head.weight") ? "decoder.lm_head.weight" : "lm_head.weight";
+      binder.Has("decoder.lm_head.weight") ? "decoder.lm_head.weight" : WeightName(family.head);
   std::vector<std::string> names = {WeightName(family.decoder->embedding)};
   if (spec.has_encoder()) {
     const std::string encoder = WeightName(family.encoder->embedding);
@@ -205,7 +156,7 @@ void BindEmbeddings(const ModelSpec& spec, Binder& binder, ModelSources& sources
   }
 }
 
-ModelSources Bind(const ModelSpec& spec, Binder binder) {
+ModelSources Bind(const ModelSpec& spec, Binder& binder) {
   ModelSources sources;
   BindEmbeddings(spec, binder, sources);
   if (spec.has_encoder()) {
@@ -232,6 +183,23 @@ void DropUnsavedSparseLayers(const Binder& binder, ModelSpec& spec) {
   if (spec.moe.layers.size() > 0) return;
   spec.moe.experts = spec.moe.experts_per_token = 0;
   spec.capacity = {};
+}
+
+void ApplyRopeDivisors(Binder& binder, ModelSpec& spec) {
+  if (spec.rope_frequencies.empty() || !binder.Has(kRopeDivisors)) return;
+  std::vector<float> divisors(spec.rope_frequencies.size());
+  binder.Take(kRopeDivisors, {std::ssize(divisors)}).ReadAsFloats(divisors.data());
+  std::ranges::transform(spec.rope_frequencies, divisors, spec.rope_frequencies.begin(),
+                         std::divides());
+}
+
+void SetPairing(Pairing pairing, const ModelSpec& spec, ModelSources& sources) {
+  if (spec.rope_frequencies.empty()) return;
+  sources.ForEachAttention([&](AttentionSources& attention) {
+    for (MatrixSource* matrix : {&attention.query, &attention.key}) {
+      *matrix = WithPairing(pairing, *matrix, spec.attention.head_size);
+    }
+  });
 }
 
 }  // namespace
@@ -273,18 +241,72 @@ void ModelSources::ForEachAttention(FunctionRef<void(AttentionSources&)> visit) 
 }
 
 ModelSources BindSources(ModelSpec& spec, const Checkpoint& checkpoint) {
-  Binder binder(checkpoint.ReadTensorIndex(), checkpoint.folder()->name());
-  DropUnsavedSparseLayers(binder, spec);
-  return Bind(spec, std::move(binder));
+  Binder binder(checkpoint.ReadTensorIndex(), checkpoint.name());
+  const Family* family = spec.family;
+  const Family spelled = Spelled(*family, checkpoint.dialect());
+  ModelSpec bound = spec;
+  bound.family = &spelled;
+  DropUnsavedSparseLayers(binder, bound);
+  if (checkpoint.dialect() == Dialect::kGguf) {
+    bound.ties_head = true;  // unless the file has a head
+    ApplyRopeDivisors(binder, bound);
+  }
+  ModelSources sources = Bind(bound, binder);
+  if (checkpoint.dialect() != Dialect::kHuggingFace) SetPairing(Pairing::kHalves, bound, sources);
+  bound.family = family;
+  spec = std::move(bound);
+  return sources;
 }
 
 ModelSources AssumeSources(const ModelSpec& spec, const Json& config) {
+  if (const Json scheme = config["quantization_config"]) {
+    Fail(Code::kNotFound, scheme.Where(),
+         " is set, and only the weight files say which tensors it covers");
+  }
+  const std::map<std::string, DType> types = {
+      {"float32", DType::kF32}, {"float16", DType::kF16}, {"bfloat16", DType::kBF16}};
   const Json dtype = config["dtype"].Or(config["torch_dtype"]);
-  const std::string name = dtype.StringOr("float32");
-  if (name == "float32") return Bind(spec, Binder(DType::kF32));
-  if (name == "float16") return Bind(spec, Binder(DType::kF16));
-  if (name == "bfloat16") return Bind(spec, Binder(DType::kBF16));
-  dtype.RejectAsUnsupported();
+  const auto type = types.find(dtype.StringOr("float32"));
+  if (type == types.end()) dtype.RejectAsUnsupported();
+  Binder binder(type->second);
+  return Bind(spec, binder);
+}
+
+// Binding made-up tensors in GGUF's spelling shows which of them each weight belongs to.
+std::vector<TensorParts> ListForGguf(ModelSpec spec, ModelSources sources) {
+  SetPairing(Pairing::kNeighbours, spec, sources);
+  const Family spelled = Spelled(*spec.family, Dialect::kGguf);
+  spec.family = &spelled;
+  spec.ties_head = !sources.head;
+  spec.stacks_own_embeddings = true;
+  Binder binder(DType::kF32, sources.encoder.embedding
+                                 ? std::vector{WeightName(spelled.encoder->embedding),
+                                               WeightName(spelled.decoder->embedding)}
+                                 : std::vector<std::string>());
+  const ModelSources places = Bind(spec, binder);
+
+  std::vector<TensorParts> tensors;
+  std::map<const ByteSource*, size_t> index_of;
+  for (const Binder::MadeUp& tensor : binder.made_up()) {
+    index_of[tensor.bytes] = tensors.size();
+    tensors.push_back({tensor.name, tensor.shape, {}});
+  }
+  std::vector<size_t> order;
+  places.ForEachWeight([&](const MatrixSource& place, WeightFormat) {
+    order.push_back(index_of[place.file.get()]);
+  });
+  auto next = order.begin();
+  sources.ForEachWeight(
+      [&](const MatrixSource& source, WeightFormat) { tensors[*next++].parts.push_back(source); });
+
+  std::vector<float> divisors =
+      PlainFrequencies(spec.rope_base, 2 * std::ssize(spec.rope_frequencies));
+  if (divisors != spec.rope_frequencies) {
+    std::ranges::transform(divisors, spec.rope_frequencies, divisors.begin(), std::divides());
+    tensors.push_back(
+        {kRopeDivisors, {std::ssize(divisors)}, {MatrixOf(divisors, std::ssize(divisors))}});
+  }
+  return tensors;
 }
 
 }  // namespace mx

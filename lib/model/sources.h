@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <string>
 #include <vector>
 
 #include "backends/expert_device.h"
@@ -59,5 +60,15 @@ ModelSources BindSources(ModelSpec& spec, const Checkpoint& checkpoint);
 
 // The same shapes with random values, in the type that the config names.
 ModelSources AssumeSources(const ModelSpec& spec, const Json& config);
+
+struct TensorParts {
+  std::string name;
+  Shape shape;
+  // Its rows, from the first to the last.
+  std::vector<MatrixSource> parts;
+};
+
+// The tensors that a GGUF file of this model has.
+std::vector<TensorParts> ListForGguf(ModelSpec spec, ModelSources sources);
 
 }  // namespace mx

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "checkpoint/quantized_tensors.h"
 #include "model/config.h"
 #include "moe/placement.h"
 #include "text/added_tokens.h"
@@ -23,9 +24,7 @@ ModelSpec ParseSpec(const Json& config) {
   ModelSpec spec;
   spec.family = &FindFamily(config);
   const Settings settings(config, *spec.family);
-  if (const Json scheme = settings["quantization_config"]) {
-    scheme["quant_method"].Or(scheme).RejectAsUnsupported();
-  }
+  CheckQuantization(settings["quantization_config"]);
   spec.vocabulary = settings["vocab_size"].Integer(1, int64_t{kMaxTokenId} + 1);
   spec.end_tokens = ParseTokenIds(settings["eos_token_id"]);
   spec.family->parse_config(settings, spec);

@@ -26,6 +26,8 @@ struct ModelSpec {
   // Positions come in through one of these two.
   std::vector<float> rope_frequencies;
   DistanceBuckets buckets;
+  // What the frequencies came from, before any scaling.
+  float rope_base = 0;
   // All zero for a dense model.
   MoeShape moe;
   // Those of its layers that are sparse only if the checkpoint has their routers.
@@ -51,6 +53,9 @@ struct ModelSpec {
 
 // Refuses any setting that changes the maths in a way that mx does not implement.
 ModelSpec ParseSpec(const Json& config);
+
+// For each pair of a head's values, before any scaling.
+std::vector<float> PlainFrequencies(float rope_base, int64_t head_size);
 
 // One id or a list of them, as configs give `eos_token_id`.
 std::vector<int32_t> ParseTokenIds(const Json& ids);

@@ -36,6 +36,14 @@ void Jointly(RankGroup* ranks, RankGroup::Wait wait, const char* action,
 
 }  // namespace
 
+Site SiteOf(const DeviceInfo& device) {
+  Site site = {device.name, device.memory_bytes, device.speed};
+  if (device.is_gpu) site.turn = Site::Turn::kGpu;
+  if (device.kind == kDisk) site.turn = Site::Turn::kDisk;
+  if (device.by_map_only) site.turn = Site::Turn::kLast;
+  return site;
+}
+
 ExpertDirectory::ExpertDirectory(std::vector<std::unique_ptr<ExpertDevice>> devices,
                                  std::vector<ExpertSource> sources, SparseLayers layers,
                                  RankGroup* ranks)
@@ -44,10 +52,7 @@ ExpertDirectory::ExpertDirectory(std::vector<std::unique_ptr<ExpertDevice>> devi
       layers_(std::move(layers)),
       experts_(sources_.empty() ? 0 : std::ssize(sources_) / layers_.size()),
       ranks_(ranks) {
-  for (const auto& device : devices_) {
-    sites_.push_back({device->info().name, device->info().memory_bytes, device->info().speed,
-                      device->info().is_gpu});
-  }
+  for (const auto& device : devices_) sites_.push_back(SiteOf(device->info()));
 }
 
 DeviceSet ExpertDirectory::DevicesWhere(FunctionRef<bool(const DeviceInfo&)> test) const {

@@ -32,6 +32,8 @@ struct ExpertTable {
   }
 };
 
+Site SiteOf(const DeviceInfo& device);
+
 // Keeps a model's experts on the devices that its map names. Safe to use from any thread.
 class ExpertDirectory : Pinned {
  public:

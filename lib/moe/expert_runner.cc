@@ -56,6 +56,7 @@ void ExpertRunner::Run(Rows in, Rows out, std::span<DeviceWork> work) {
     if ((started & Only(device)) == 0) continue;
     try {
       work[device].seconds += devices_[device]->Wait();
+      work[device].cache += devices_[device]->TakeCacheCounts();
       for (const ExpertTask& task : tasks_[device]) {
         const int64_t count = std::ssize(task.input_rows);
         work[device].rows += count;

@@ -68,7 +68,7 @@ void Placement::DealOut(const Placement& preferred, std::span<const Site> sites,
   const auto deal = [&](int64_t layer, int64_t expert, DeviceSet among) {
     double* count = &dealt[layer * sites.size()];
     const auto finish = [&](int64_t device) {
-      return std::pair(!sites[device].fills_first, (count[device] + 1) / sites[device].speed);
+      return std::pair(sites[device].turn, (count[device] + 1) / sites[device].speed);
     };
     int64_t best = -1;
     for (int64_t device = 0; device < std::ssize(sites); ++device) {

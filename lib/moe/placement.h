@@ -25,8 +25,8 @@ struct Site {
   std::string name;
   int64_t memory_bytes = 0;
   double speed = 1;
-  // Others get experts by default only when these are full.
-  bool fills_first = false;
+  // By default, a device gets experts only when those of earlier turns are full.
+  enum class Turn : uint8_t { kGpu, kUsual, kDisk, kLast } turn = Turn::kUsual;
 };
 
 // The memory that an expert takes on a device; negative if it cannot run there.
@@ -55,7 +55,7 @@ class Placement {
   std::span<const DeviceSet> all() const { return holders_; }
 
   // Experts that `map` does not name keep their default places: dealt out in proportion to the
-  // devices' speeds, GPUs first, while they have room. One that fits nowhere is left with no
+  // devices' speeds, turn by turn, while they have room. One that fits nowhere is left with no
   // holder. Fails on an unknown device or an index out of range.
   static Placement FromMap(const proto::ExpertMap& map, const SparseLayers& layers, int64_t experts,
                            std::span<const Site> sites, Footprints footprints);

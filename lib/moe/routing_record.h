@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "backends/backend.h"
+#include "backends/expert_device.h"
 #include "moe/sparse_layers.h"
 
 namespace mx {
@@ -20,6 +21,7 @@ struct MoeShape {
 struct DeviceWork {
   int64_t rows = 0;
   double seconds = 0;
+  CacheCounts cache;
 };
 
 // What the routers chose and the devices did in one forward pass.

@@ -51,6 +51,7 @@ void RoutingStatistics::Add(const RoutingRecord& record) {
   for (int64_t device = 0; device < devices_; ++device) {
     totals_.work[device].rows += record.work()[device].rows;
     totals_.work[device].seconds += record.work()[device].seconds;
+    totals_.work[device].cache += record.work()[device].cache;
   }
 }
 
@@ -100,6 +101,9 @@ proto::RoutingProfile RoutingStatistics::Snapshot(const ExpertDirectory& directo
     out.set_speed(info.speed);
     out.set_rows(totals.work[device].rows);
     out.set_seconds(totals.work[device].seconds);
+    out.set_cache_hits(totals.work[device].cache.hits);
+    out.set_cache_misses(totals.work[device].cache.misses);
+    out.set_bytes_read(totals.work[device].cache.bytes_read);
     if (shape_.layers.size() > 0) {
       out.set_expert_bytes(std::max<int64_t>(0, directory.Footprint(0, 0, device)));
     }

@@ -4,8 +4,10 @@
 #include <utility>
 
 #include "backends/cpu/cpu_backend.h"
+#include "backends/cpu/disk_experts.h"
 #include "base/error.h"
 #include "base/system.h"
+#include "model/dialects.h"
 #include "model/forward_pass.h"
 #include "model/precision.h"
 #include "runtime/hardware.h"
@@ -80,23 +82,36 @@ ModelSizes Measure(const ModelSpec& spec, const ModelSources& sources,
   }
   sizes.workspace_bytes = ForwardPass::WorkspaceBytes(spec, options.max_batch_rows);
   sizes.kv_bytes_per_token = cpu::KvPageBytes(spec.attention, options.kv) / kPagePositions;
+  sizes.disk_bytes = cpu::LeastDiskMemory(sources.experts, sources.format);
+  constexpr int64_t kShortSession = 256;
+  sizes.short_session_bytes = sizes.kv_bytes_per_token * kShortSession;
+  sizes.minimum_bytes = std::min(sizes.weight_bytes, sizes.trunk_bytes + sizes.disk_bytes) +
+                        sizes.workspace_bytes + sizes.short_session_bytes;
   return sizes;
 }
 
 }  // namespace
 
+void ProgressCounter::Add(int64_t bytes) {
+  done_bytes_ += bytes;
+  if (options_.progress && !options_.progress(done_bytes_, total_bytes_)) {
+    Fail(Code::kCancelled, "cancelled by the progress callback");
+  }
+}
+
 Blueprint Blueprint::Read(const Checkpoint& checkpoint, ModelOptions options,
                           bool config_is_enough) {
-  ModelSpec spec = ParseSpec(checkpoint.config());
+  const Json config = ConfigOf(checkpoint);
+  ModelSpec spec = ParseSpec(config);
   FillDefaults(options, spec);
   spec.context_length = options.context_length;
   ModelSources sources = options.random_weights || (config_is_enough && !checkpoint.HasTensors())
-                             ? AssumeSources(spec, checkpoint.config())
+                             ? AssumeSources(spec, config)
                              : BindSources(spec, checkpoint);
   ApplyCapacity(options, spec);
   ChooseFormats(options.weights, kLoadedBytes, sources);
   const ModelSizes sizes = Measure(spec, sources, options);
-  return {checkpoint.folder(), std::move(options), std::move(spec), std::move(sources), sizes};
+  return {checkpoint, std::move(options), std::move(spec), std::move(sources), sizes};
 }
 
 std::vector<Layout> Blueprint::Layouts() const {

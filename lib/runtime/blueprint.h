@@ -35,6 +35,21 @@ struct ModelOptions {
   std::function<bool(int64_t done_bytes, int64_t total_bytes)> progress;
 };
 
+// Tells a load's callback how far it has come, and fails if that cancels.
+class ProgressCounter {
+ public:
+  ProgressCounter(const ModelOptions& options, int64_t total_bytes)
+      : options_(options), total_bytes_(total_bytes) {
+    Add(0);
+  }
+  void Add(int64_t bytes);
+
+ private:
+  const ModelOptions& options_;
+  int64_t total_bytes_;
+  int64_t done_bytes_ = 0;
+};
+
 struct ModelSizes {
   int64_t total_parameters = 0;
   int64_t active_parameters = 0;
@@ -44,6 +59,11 @@ struct ModelSizes {
   int64_t trunk_bytes = 0;
   int64_t workspace_bytes = 0;
   int64_t kv_bytes_per_token = 0;
+  // The least that experts on disk take: room for one, and for reading it.
+  int64_t disk_bytes = 0;
+  int64_t short_session_bytes = 0;
+  // Of all memory, for a short session with the experts wherever they take least.
+  int64_t minimum_bytes = 0;
 };
 
 // All that is known of a model, under some options, before any weight is read.
@@ -54,7 +74,7 @@ struct Blueprint {
   // Those of its matrices, each once.
   std::vector<Layout> Layouts() const;
 
-  std::shared_ptr<const Folder> folder;
+  Checkpoint checkpoint;
   ModelOptions options;  // with the defaults filled in
   ModelSpec spec;
   ModelSources sources;

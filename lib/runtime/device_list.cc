@@ -27,6 +27,8 @@ DeviceRequest ParseDevice(std::string_view item) {
   if (request.kind.empty() || error != std::errc() || end != digits.end() || request.number < 0) {
     Fail(Code::kInvalidArgument, "'", item, "' is not a device name such as cpu:0");
   }
+  if (request.kind == kDisk && request.numbered)
+    Fail(Code::kInvalidArgument, "'", item, "' is not a device; disk has no number");
   if (equals != std::string_view::npos) {
     request.memory_bytes = ParseByteCount(item.substr(equals + 1));
   }

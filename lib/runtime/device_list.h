@@ -6,6 +6,8 @@
 #include <string_view>
 #include <vector>
 
+#include "backends/expert_device.h"
+
 namespace mx {
 
 constexpr std::string_view kCuda = "cuda";
@@ -21,7 +23,9 @@ struct DeviceRequest {
   std::optional<int64_t> memory_bytes;
   bool numbered = true;
 
-  std::string name() const { return kind + ":" + std::to_string(number); }
+  std::string name() const {
+    return kind.ends_with(kDisk) && !numbered ? kind : kind + ":" + std::to_string(number);
+  }
 };
 
 std::vector<DeviceRequest> ParseDeviceList(std::string_view list);

@@ -19,12 +19,7 @@ namespace mx {
 // The threads, memory and devices that a model's options name.
 class Hardware : Pinned {
  public:
-  // What a GPU must hold besides experts.
-  struct TrunkNeeds {
-    int64_t weight_bytes = 0;
-    int64_t workspace_bytes = 0;
-    int64_t kv_bytes = 0;
-  };
+  using Devices = std::vector<std::unique_ptr<ExpertDevice>>;
 
   // GPUs are checked on weights in each of `layouts`.
   Hardware(const ModelOptions& options, std::span<const Layout> layouts);
@@ -35,12 +30,19 @@ class Hardware : Pinned {
   // Null if none is named.
   GpuSet* gpus() { return gpus_.get(); }
 
-  // In the order named. They must not outlive this object.
-  std::vector<std::unique_ptr<ExpertDevice>> OpenDevices(WeightFormat format,
-                                                         const TrunkNeeds& trunk);
+  // In the order named, and then the disk if the map or a lack of memory calls for it. They must
+  // not outlive this object.
+  Devices OpenDevices(const Blueprint& blueprint);
+  // The first one named, for use without a model.
+  std::unique_ptr<ExpertDevice> OpenFirstDevice(WeightFormat format);
 
  private:
-  static void LeaveRoom(ExpertDevice& gpu, const TrunkNeeds& trunk);
+  // Null where the disk is named, since that needs a checkpoint.
+  Devices OpenMemoryDevices(WeightFormat format);
+  static void LeaveRoom(ExpertDevice& gpu, const Blueprint& blueprint);
+  std::unique_ptr<ExpertDevice> OpenDisk(const Blueprint& blueprint,
+                                         std::optional<int64_t> cache_bytes);
+  void SpillToDisk(const Blueprint& blueprint, Devices& devices);
 
   std::vector<DeviceRequest> requests_;
   std::vector<cpu::ThreadGroup> groups_;

@@ -5,13 +5,14 @@
 
 #include "backends/cpu/cpu_backend.h"
 #include "base/error.h"
+#include "model/dialects.h"
 
 namespace mx {
 
 Model::Model(Blueprint blueprint)
     : blueprint_(std::move(blueprint)),
       default_sampling_(SamplingSettings::FromGenerationConfig(
-          blueprint_.folder->ReadJsonIfPresent("generation_config.json"), spec())),
+          GenerationConfigOf(blueprint_.checkpoint), spec())),
       tokenizer_(OpenTokenizer()),
       hardware_(blueprint_.options, blueprint_.Layouts()),
       ranks_(blueprint_.options.ranks
@@ -38,19 +39,16 @@ void Model::WaitForRanks() {
 }
 
 std::vector<std::unique_ptr<ExpertDevice>> Model::OpenDevices() {
-  const ModelSizes& sizes = blueprint_.sizes;
-  auto devices = hardware_.OpenDevices(
-      blueprint_.options.weights,
-      {sizes.trunk_bytes, sizes.workspace_bytes, sizes.kv_bytes_per_token * spec().context_length});
+  auto devices = hardware_.OpenDevices(blueprint_);
   return ranks_ ? ranks_->Introduce(blueprint_, std::move(devices)) : std::move(devices);
 }
 
 // A model still takes ids if its tokenizer is missing or of a kind that we do not run.
 std::shared_ptr<const Tokenizer> Model::OpenTokenizer() {
   try {
-    return Tokenizer::Open(*blueprint_.folder);
+    return TokenizerOf(blueprint_.checkpoint);
   } catch (const Error& error) {
-    if (Tokenizer::IsIn(*blueprint_.folder) && error.code() != Code::kUnsupported) throw;
+    if (HasTokenizer(blueprint_.checkpoint) && error.code() != Code::kUnsupported) throw;
     why_no_tokenizer_ = Failure::FromCurrentException();
     return nullptr;
   }
@@ -65,10 +63,15 @@ Trunk Model::LoadWeights() {
   const int64_t workspace_bytes = backend().on_host() ? sizes.workspace_bytes : 0;
   int64_t host_bytes = sizes.weight_bytes + workspace_bytes;
   if (!backend().on_host()) host_bytes -= sizes.trunk_bytes;
-  if (!options.devices.empty() || options.expert_map.placements_size() > 0 || ranks_) {
+  if (directory_.devices().size() > 1 || !options.devices.empty() ||
+      options.expert_map.placements_size() > 0) {
     const Placement placement = directory_.Agree(options.expert_map);
     const DeviceSet own = directory_.OwnDevices();
     const DeviceSet own_cpus = own & directory_.DevicesOfKind("cpu");
+    const DeviceSet own_disk = own & directory_.DevicesOfKind(kDisk);
+    if (std::ranges::any_of(placement.all(),
+                            [&](DeviceSet holders) { return (holders & own_disk) != 0; }))
+      host_bytes += sizes.disk_bytes;
     for (const ExpertSource& expert : blueprint_.sources.experts) {
       const DeviceSet holders =
           placement.at(spec().moe.layers.IndexFrom(expert.layer), expert.index);
@@ -78,17 +81,18 @@ Trunk Model::LoadWeights() {
       }
     }
   }
-  hardware_.budget().Check(host_bytes, Concat("loading ", blueprint_.folder->name()));
+  const std::string purpose = Concat("loading ", blueprint_.checkpoint.name());
+  if (options.memory_limit > 0 && host_bytes > options.memory_limit) {
+    const int64_t for_session = backend().on_host() ? sizes.short_session_bytes : 0;
+    Fail(Code::kOutOfMemory, purpose, " needs ", FormatBytes(host_bytes),
+         ", but the memory limit is ", FormatBytes(options.memory_limit),
+         "; with a short session it takes ", CeilDiv(host_bytes + for_session, 1 << 20), "M");
+  }
+  hardware_.budget().Check(host_bytes, purpose);
   workspace_ = hardware_.budget().Take(workspace_bytes, "the workspace");
 
-  int64_t done_bytes = 0;
-  const auto progress = [&](int64_t bytes) {
-    done_bytes += bytes;
-    if (options.progress && !options.progress(done_bytes, total_bytes)) {
-      Fail(Code::kCancelled, "loading was cancelled by the progress callback");
-    }
-  };
-  progress(0);
+  ProgressCounter counter(options, total_bytes);
+  const auto progress = [&](int64_t bytes) { counter.Add(bytes); };
   Trunk trunk = LoadTrunk(spec(), blueprint_.sources, backend(), progress);
   directory_.SetMap(options.expert_map, progress);
   return trunk;

@@ -37,6 +37,7 @@ class RankDevice : public ExpertDevice {
   }
   void Start() noexcept override { own_->Start(); }
   double Wait() override { return own_->Wait(); }
+  CacheCounts TakeCacheCounts() override { return own_->TakeCacheCounts(); }
 
  private:
   int64_t footprint_;

@@ -111,8 +111,8 @@ class JsonTokenizer : public Tokenizer {
 
 }  // namespace
 
-std::shared_ptr<Tokenizer> OpenJsonTokenizer(const File& file) {
-  return std::make_shared<JsonTokenizer>(Json::Read(file));
+std::shared_ptr<Tokenizer> OpenJsonTokenizer(const Json& file) {
+  return std::make_shared<JsonTokenizer>(file);
 }
 
 }  // namespace mx

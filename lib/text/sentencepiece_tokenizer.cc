@@ -18,33 +18,6 @@ namespace {
 
 using sentencepiece::SentencePieceProcessor;
 
-constexpr int64_t kMaxModelBytes = 64 << 20;
-
-// Fine-tunes list their own tokens in one of three places, by transformers version.
-std::vector<AddedToken> ReadAddedTokens(const Folder& folder) {
-  std::vector<AddedToken> tokens;
-  const Json by_id = folder.ReadJsonIfPresent("tokenizer_config.json")["added_tokens_decoder"];
-  by_id.ForEachMember([&](const std::string& key, const Json& entry) {
-    int32_t id = -1;
-    std::from_chars(key.data(), key.data() + key.size(), id);
-    if (id < 0 || id > kMaxTokenId) entry.Reject("filed under a token id");
-    tokens.push_back(AddedToken::FromJson(entry, id));
-  });
-  if (by_id) return tokens;
-
-  const Json listed = folder.ReadJsonIfPresent("tokenizer.json")["added_tokens"];
-  listed.ForEachItem([&](const Json& entry) {
-    tokens.push_back(AddedToken::FromJson(entry, ParseTokenId(entry["id"])));
-  });
-  if (listed) return tokens;
-
-  folder.ReadJsonIfPresent("added_tokens.json")
-      .ForEachMember([&](const std::string& content, const Json& id) {
-        tokens.push_back({.content = content, .id = ParseTokenId(id)});
-      });
-  return tokens;
-}
-
 // Whether nothing in the model, neither a piece nor its normaliser, reaches across a newline.
 bool LinesAreIndependent(const sentencepiece::ModelProto& model) {
   const sentencepiece::TrainerSpec& trainer = model.trainer_spec();
@@ -70,24 +43,22 @@ bool IsT5Vocabulary(const SentencePieceProcessor& processor) {
 
 class SentencePieceTokenizer : public Tokenizer {
  public:
-  SentencePieceTokenizer(const File& file, const Folder* folder) {
+  SentencePieceTokenizer(const std::string& model, const std::string& name,
+                         const std::vector<AddedToken>& added, const Json& config) {
     SilenceProtobuf();
-    const auto status = processor_.LoadFromSerializedProto(file.ReadAll(kMaxModelBytes));
+    const auto status = processor_.LoadFromSerializedProto(model);
     if (!status.ok()) {
-      Fail(Code::kBadFile, file.name(), " is cut short or is not a SentencePiece model");
+      Fail(Code::kBadFile, name, " is cut short or is not a SentencePiece model");
     }
     // A file cut between two pieces still parses, but has lost the settings that follow them.
     if (!processor_.model_proto().has_normalizer_spec()) {
-      Fail(Code::kBadFile, file.name(), " is cut short: it has no normaliser settings");
+      Fail(Code::kBadFile, name, " is cut short: it has no normaliser settings");
     }
-    const Json config = folder != nullptr ? folder->ReadJsonIfPresent("tokenizer_config.json")
-                                          : Json::Parse("null", file.name());
     const bool legacy = config["legacy"].BoolOr(true);
     const int own_size = processor_.GetPieceSize();
     for (int id = 0; id < own_size; ++id) AddOwnPiece(id);
     if (IsT5Vocabulary(processor_)) AddSentinels(config["extra_ids"]);
-    for (const AddedToken& token :
-         folder != nullptr ? ReadAddedTokens(*folder) : std::vector<AddedToken>()) {
+    for (const AddedToken& token : added) {
       // Fine-tunes also rename the spare tokens of the vocabulary.
       if (token.id < own_size && token.content == processor_.IdToPiece(token.id)) continue;
       AddToken(token);
@@ -182,8 +153,41 @@ class SentencePieceTokenizer : public Tokenizer {
 
 }  // namespace
 
+std::vector<AddedToken> ReadAddedTokens(const Folder& folder) {
+  std::vector<AddedToken> tokens;
+  const Json by_id = folder.ReadJsonIfPresent("tokenizer_config.json")["added_tokens_decoder"];
+  by_id.ForEachMember([&](const std::string& key, const Json& entry) {
+    int32_t id = -1;
+    std::from_chars(key.data(), key.data() + key.size(), id);
+    if (id < 0 || id > kMaxTokenId) entry.Reject("filed under a token id");
+    tokens.push_back(AddedToken::FromJson(entry, id));
+  });
+  if (by_id) return tokens;
+
+  const Json listed = folder.ReadJsonIfPresent("tokenizer.json")["added_tokens"];
+  listed.ForEachItem([&](const Json& entry) {
+    tokens.push_back(AddedToken::FromJson(entry, ParseTokenId(entry["id"])));
+  });
+  if (listed) return tokens;
+
+  folder.ReadJsonIfPresent("added_tokens.json")
+      .ForEachMember([&](const std::string& content, const Json& id) {
+        tokens.push_back({.content = content, .id = ParseTokenId(id)});
+      });
+  return tokens;
+}
+
 std::shared_ptr<Tokenizer> OpenSentencePiece(const File& file, const Folder* folder) {
-  return std::make_shared<SentencePieceTokenizer>(file, folder);
+  const std::string model = file.ReadAll(kMaxSentencePieceBytes);
+  if (folder == nullptr) return OpenSentencePiece(model, file.name(), {});
+  return std::make_shared<SentencePieceTokenizer>(
+      model, file.name(), ReadAddedTokens(*folder),
+      folder->ReadJsonIfPresent("tokenizer_config.json"));
+}
+
+std::shared_ptr<Tokenizer> OpenSentencePiece(const std::string& model, const std::string& name,
+                                             const std::vector<AddedToken>& added) {
+  return std::make_shared<SentencePieceTokenizer>(model, name, added, Json::Parse("null", name));
 }
 
 }  // namespace mx

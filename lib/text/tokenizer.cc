@@ -5,6 +5,7 @@
 #include <functional>
 
 #include "base/error.h"
+#include "text/gguf_vocabulary.h"
 #include "text/json_tokenizer.h"
 #include "text/sentencepiece_tokenizer.h"
 #include "text/utf8.h"
@@ -14,8 +15,9 @@ namespace {
 
 constexpr int64_t kMaxTextBytes = 256 << 20;
 // In order of preference.
-constexpr std::string_view kTokenizerFiles[] = {"tokenizer.json", "tokenizer.model",
-                                                "spiece.model"};
+constexpr std::string_view kTokenizerFiles[] = {
+    "tokenizer.json",     "tokenizer.model",    "spiece.model",      "tokenizer.model.v7",
+    "tokenizer.model.v3", "tokenizer.model.v2", "tokenizer.model.v1"};
 
 const std::string_view* FindTokenizerFile(const Folder& folder) {
   const auto* found = std::ranges::find_if(kTokenizerFiles,
@@ -23,7 +25,14 @@ const std::string_view* FindTokenizerFile(const Folder& folder) {
   return found == std::end(kTokenizerFiles) ? nullptr : found;
 }
 
-std::string_view ChooseFile(const Folder& folder) {
+std::shared_ptr<Tokenizer> OpenEitherKind(const File& file, const Folder* folder) {
+  return file.name().ends_with(".json") ? OpenJsonTokenizer(Json::Read(file))
+                                        : OpenSentencePiece(file, folder);
+}
+
+}  // namespace
+
+std::string_view Tokenizer::ChooseFile(const Folder& folder) {
   const std::string_view* file = FindTokenizerFile(folder);
   if (file == nullptr) {
     Fail(Code::kNotFound, folder.name(), " has no tokenizer: none of ",
@@ -31,15 +40,9 @@ std::string_view ChooseFile(const Folder& folder) {
   }
   // Mistral trained with SentencePiece, and its tokenizer.json files differ on runs of spaces.
   const std::string family = folder.ReadJsonIfPresent("config.json")["model_type"].StringOr("");
-  const bool is_mistral = family == "mixtral" || family == "mistral";
+  const bool is_mistral = family == "mixtral" || family == "mistral" || folder.Has("params.json");
   return is_mistral && folder.Has("tokenizer.model") ? "tokenizer.model" : *file;
 }
-
-std::shared_ptr<Tokenizer> OpenEitherKind(const File& file, const Folder* folder) {
-  return file.name().ends_with(".json") ? OpenJsonTokenizer(file) : OpenSentencePiece(file, folder);
-}
-
-}  // namespace
 
 bool Tokenizer::IsIn(const Folder& folder) { return FindTokenizerFile(folder) != nullptr; }
 
@@ -50,6 +53,16 @@ std::shared_ptr<const Tokenizer> Tokenizer::Open(const File& file) {
 std::shared_ptr<const Tokenizer> Tokenizer::Open(const Folder& folder) {
   const auto tokenizer = OpenEitherKind(*folder.Open(ChooseFile(folder)), &folder);
   tokenizer->ApplyBosSettings(folder.ReadJsonIfPresent("tokenizer_config.json"));
+  return tokenizer;
+}
+
+std::shared_ptr<const Tokenizer> Tokenizer::OpenGguf(const Json& metadata) {
+  const auto tokenizer = OpenGgufVocabulary(metadata);
+  if (const Json id = metadata["tokenizer.ggml.bos_token_id"]) {
+    tokenizer->bos_ = static_cast<int32_t>(id.Integer(0, tokenizer->size() - 1));
+  }
+  tokenizer->adds_bos_ = metadata["tokenizer.ggml.add_bos_token"].BoolOr(
+      tokenizer->adds_bos_ || AddsBosByDefault(metadata));
   return tokenizer;
 }
 

@@ -35,6 +35,8 @@ class Tokenizer : Pinned {
  public:
   static std::shared_ptr<const Tokenizer> Open(const File& file);
   static std::shared_ptr<const Tokenizer> Open(const Folder& folder);
+  static std::shared_ptr<const Tokenizer> OpenGguf(const Json& metadata);
+  static std::string_view ChooseFile(const Folder& folder);
   static bool IsIn(const Folder& folder);
 
   virtual ~Tokenizer() = default;
@@ -45,6 +47,7 @@ class Tokenizer : Pinned {
   // Ids that only pad a model's vocabulary have no text.
   const Piece& piece(int32_t id) const;
 
+  std::optional<int32_t> bos() const { return bos_; }
   // Whether sequences usually start with a BOS token.
   bool adds_bos() const { return adds_bos_ && bos_; }
   // Whether encoding puts a space in front of the text, which decoding must drop.

@@ -12,6 +12,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import huggingface_hub
 import hypothesis
 import mxinfer
 import numpy as np
@@ -112,6 +113,36 @@ print(model.generate("translate English to German: Good morning.", max_tokens=9)
     assert "Morgen" in run(sys.executable, "-c", script, env=environment)
     files = {file.suffix for file in tmp_path.glob("*/snapshots/*/*")}
     assert files == {".json", ".model", ".safetensors"}
+
+
+@pytest.mark.parametrize(
+    ("files", "gguf_file", "fetched"),
+    [
+        (["model.safetensors", "consolidated.safetensors", "pytorch_model.bin"], None, 1),
+        (["consolidated.safetensors", "consolidated.00.pt"], None, 1),
+        (["pytorch_model-1.bin", "pytorch_model.bin.index.json", "tf_model.h5"], None, 2),
+        (["a-00001-of-00002.gguf", "a-00002-of-00002.gguf", "b.gguf"], "a-00001-of-00002.gguf", 2),
+    ],
+)
+def test_only_one_form_of_the_weights_is_fetched(files, gguf_file, fetched, tmp_path, monkeypatch):
+    def fake_download(name, revision, allow_patterns):
+        for file in huggingface_hub.utils.filter_repo_objects(files, allow_patterns=allow_patterns):
+            (tmp_path / file).touch()
+        return tmp_path
+
+    monkeypatch.setattr(huggingface_hub, "snapshot_download", fake_download)
+    assert mxinfer._hub.download("org/name", None, gguf_file) == tmp_path / (gguf_file or "")
+    assert {file.name for file in tmp_path.iterdir()} == set(files[:fetched])
+
+
+def test_quantize_writes_a_file_that_loads(materials, model, tmp_path):
+    done = []
+    output = tmp_path / "模型.gguf"
+    mxinfer.quantize(
+        materials / "mixtral", output, type="F32", progress=lambda *at: done.append(at)
+    )
+    assert done
+    assert np.allclose(mxinfer.Model(output).score([1, 5, 9]), model.score([1, 5, 9]), atol=1e-3)
 
 
 def test_zero_means_zero(model):

@@ -29,7 +29,7 @@ public sealed class Model : IDisposable
 
     internal StepQueue Queue { get; }
 
-    /// <summary>Loads a Hugging Face folder, or an "org/name" that has already been downloaded.</summary>
+    /// <summary>Loads a folder, a GGUF file, or an "org/name" that has already been downloaded.</summary>
     public static Model Load(
         string path, ModelOptions? options = null, CancellationToken cancellationToken = default)
     {
@@ -39,7 +39,7 @@ public sealed class Model : IDisposable
         return new Model(model);
     }
 
-    /// <summary>Loads a model's uncompressed ZIP from part of an open file, which stays the caller's.</summary>
+    /// <summary>Loads a GGUF file or uncompressed ZIP from part of an open file, which stays the caller's.</summary>
     public static Model Load(
         SafeFileHandle file, long offset, long length, ModelOptions? options = null,
         CancellationToken cancellationToken = default)

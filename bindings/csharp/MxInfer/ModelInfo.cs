@@ -23,6 +23,7 @@ namespace MxInfer;
 /// <param name="WeightBytes">Memory for the weights.</param>
 /// <param name="WorkspaceBytes">Memory for one pass.</param>
 /// <param name="KvBytesPerToken">Memory for each token that a session holds.</param>
+/// <param name="MinimumMemoryBytes">The least memory limit that loads it, with its experts on disk.</param>
 /// <param name="Threads">CPU threads.</param>
 /// <param name="Rank">This process's rank.</param>
 /// <param name="RankCount">How many ranks share the experts.</param>
@@ -49,6 +50,7 @@ public sealed record ModelInfo(
     long WeightBytes,
     long WorkspaceBytes,
     long KvBytesPerToken,
+    long MinimumMemoryBytes,
     long Threads,
     long Rank,
     long RankCount)
@@ -76,6 +78,7 @@ public sealed record ModelInfo(
         info.weight_bytes,
         info.workspace_bytes,
         info.kv_bytes_per_token,
+        info.minimum_memory_bytes,
         info.threads,
         info.rank,
         info.rank_count);

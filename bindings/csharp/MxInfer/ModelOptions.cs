@@ -1,13 +1,8 @@
-using System.Runtime.ExceptionServices;
-using System.Runtime.InteropServices;
-
 namespace MxInfer;
 
 /// <summary>How a model is loaded. Zero means the default; see mx_model_options in mx.h.</summary>
 public sealed record ModelOptions
 {
-    private delegate int ProgressFunction(nint userData, long doneBytes, long totalBytes);
-
     /// <summary>Rounds the weights while loading. Default: as stored.</summary>
     public Weights Weights { get; init; }
     /// <summary>How the KV cache is kept. Default: F16.</summary>
@@ -53,34 +48,6 @@ public sealed record ModelOptions
         };
         native.devices = Devices;
         Ranks?.ApplyTo(native);
-
-        // An exception cannot pass through native frames, so it waits here until the call returns.
-        ExceptionDispatchInfo? thrown = null;
-        ProgressFunction report = (_, doneBytes, totalBytes) =>
-        {
-            try
-            {
-                cancellationToken.ThrowIfCancellationRequested();
-                Progress?.Invoke(doneBytes, totalBytes);
-            }
-            catch (Exception exception)
-            {
-                thrown ??= ExceptionDispatchInfo.Capture(exception);
-            }
-            return thrown is null ? 0 : 1;
-        };
-        native.set_progress(Marshal.GetFunctionPointerForDelegate(report));
-        try
-        {
-            call(native);
-        }
-        catch (OperationCanceledException) when (thrown is not null)
-        {
-            thrown.Throw();
-        }
-        finally
-        {
-            GC.KeepAlive(report);
-        }
+        ProgressCallback.During(() => call(native), native.set_progress, Progress, cancellationToken);
     }
 }

@@ -5,7 +5,7 @@ namespace MxInfer;
 /// <param name="Failures">How many failed.</param>
 public sealed record BackendReport(string Text, long Failures);
 
-/// <summary>What belongs to the whole process: the version, the devices and the plugins.</summary>
+/// <summary>What needs no loaded model: the version, quantising, the devices and the plugins.</summary>
 public static class Mx
 {
     /// <summary>The library's version, as "major.minor.patch".</summary>
@@ -16,6 +16,23 @@ public static class Mx
     {
         Native.mx_parse_size(Utf8.Terminated(text), out long bytes);
         return bytes;
+    }
+
+    /// <summary>Writes a model as one GGUF file.</summary>
+    /// <param name="path">Whatever a model is loaded from.</param>
+    /// <param name="outputPath">It is written atomically.</param>
+    /// <param name="type">Such as "Q8_0". Default: "Q4_K_M".</param>
+    /// <param name="threads">Default: one for each physical core.</param>
+    /// <param name="progress">Gets bytes done and bytes in all. What it throws cancels the writing.</param>
+    /// <param name="cancellationToken">Cancels the writing.</param>
+    public static void Quantize(
+        string path, string outputPath, string? type = null, int threads = 0, Action<long, long>? progress = null,
+        CancellationToken cancellationToken = default)
+    {
+        using var options = new mx_quantize_options { threads = threads };
+        options.type = type;
+        ProgressCallback.During(
+            () => Native.mx_quantize(path, outputPath, options), options.set_progress, progress, cancellationToken);
     }
 
     /// <summary>Gives the devices that a model could be given.</summary>

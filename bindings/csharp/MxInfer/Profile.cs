@@ -14,7 +14,11 @@ public sealed record LayerStatistics(
 /// <param name="Name">Such as "cpu:0".</param>
 /// <param name="Rows">How many times a token went through one of its experts.</param>
 /// <param name="Seconds">How long that took.</param>
-public sealed record DeviceStatistics(string Name, long Rows, double Seconds);
+/// <param name="CacheHits">For the disk, how often a pass found an expert in the cache.</param>
+/// <param name="CacheMisses">How often it did not.</param>
+/// <param name="BytesRead">What was read for those.</param>
+public sealed record DeviceStatistics(
+    string Name, long Rows, double Seconds, long CacheHits, long CacheMisses, long BytesRead);
 
 /// <summary>A planned map. Disposing of the plan disposes of the map.</summary>
 /// <param name="ExpertMap">The map, for <see cref="Model.SetExpertMap"/>.</param>
@@ -138,6 +142,7 @@ public sealed class Profile : IDisposable
         using var self = _handle.Take();
         using var device = new mx_device_statistics();
         Native.mx_profile_get_device(self, index, device);
-        return new DeviceStatistics(device.name, device.rows, device.seconds);
+        return new DeviceStatistics(
+            device.name, device.rows, device.seconds, device.cache_hits, device.cache_misses, device.bytes_read);
     }
 }

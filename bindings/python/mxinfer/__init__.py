@@ -37,6 +37,7 @@ from ._expert_map import ExpertMap, Placement
 from ._model import Model, ModelInfo
 from ._options import ModelOptions, Ranks, Sampling
 from ._profile import DeviceStatistics, LayerStatistics, Plan, Profile
+from ._quantize import quantize
 from ._session import Session
 from ._token import Finish, Token
 from ._tokenizer import Tokenizer
@@ -79,5 +80,6 @@ __all__ = [
     "available_devices",
     "check_backend",
     "load_backend",
+    "quantize",
     "register_backend",
 ]

@@ -1,18 +1,24 @@
 """Downloads from the Hugging Face hub."""
 
+import glob
+import re
 from pathlib import Path
 
-_SMALL_FILES = ["config.json", "*_config.json", "tokenizer.json", "*.model", "added_tokens.json"]
-_SAFETENSORS = ["model*.safetensors", "model.safetensors.index.json"]
-_PYTORCH = ["pytorch_model*.bin", "pytorch_model.bin.index.json"]
+_SMALL_FILES = ["*config.json", "params.json", "tokenizer.*", "*.model", "tekken.json", "*.jinja"]
+# A repository often has the same weights in several formats. The first that it has is enough.
+_WEIGHTS = ["model*.safetensors*", "consolidated*.safetensors*", "pytorch_model*.bin*"]
 
 
-def download(name: str, revision: str | None) -> Path:
-    """Fetches only what mx reads: a repository often has the same weights in several formats."""
+def download(name: str, revision: str | None, gguf_file: str | None) -> Path:
     from huggingface_hub import snapshot_download  # slow to import
 
-    def fetch(patterns: list[str]) -> Path:
-        return Path(snapshot_download(name, revision=revision, allow_patterns=patterns))
+    def fetch(*patterns: str) -> Path:
+        return Path(snapshot_download(name, revision=revision, allow_patterns=list(patterns)))
 
-    folder = fetch(_SMALL_FILES + _SAFETENSORS)
-    return folder if any(folder.glob("model*.safetensors")) else fetch(_PYTORCH)
+    if gguf_file is not None:
+        return fetch(re.sub(r"-\d{5}-of-", "-*-of-", glob.escape(gguf_file))) / gguf_file
+    for weights in _WEIGHTS:
+        folder = fetch(*_SMALL_FILES, weights)
+        if any(folder.glob(weights)):
+            break
+    return folder

@@ -46,6 +46,7 @@ class ModelInfo:
     weight_bytes: int
     workspace_bytes: int
     kv_bytes_per_token: int
+    minimum_memory_bytes: int
     threads: int
     rank: int
     rank_count: int
@@ -58,21 +59,29 @@ class Model(Resource):
     _queue: StepQueue | None
 
     def __init__(self, path: Path, **options: Unpack[ModelOptions]) -> None:
-        """Loads a Hugging Face folder, or an "org/name" that has already been downloaded."""
+        """Loads a folder, a GGUF file, or an "org/name" that has already been downloaded."""
         self._open(_native.mx_model_load(path, model_struct(options)))
 
     @classmethod
     def from_pretrained(
-        cls, name: str, *, revision: str | None = None, **options: Unpack[ModelOptions]
+        cls,
+        name: str,
+        *,
+        revision: str | None = None,
+        gguf_file: str | None = None,
+        **options: Unpack[ModelOptions],
     ) -> Self:
-        """Downloads "org/name" from the Hugging Face hub unless it is cached, and loads it."""
-        return cls(download(name, revision), **options)
+        """Downloads "org/name" from the Hugging Face hub unless it is cached, and loads it.
+
+        `gguf_file` names one GGUF file of the repository: the first, if it is split.
+        """
+        return cls(download(name, revision, gguf_file), **options)
 
     @classmethod
     def from_descriptor(
         cls, descriptor: int, offset: int, length: int, **options: Unpack[ModelOptions]
     ) -> Self:
-        """Loads a model's uncompressed ZIP from part of an open file, which stays the caller's."""
+        """Loads a GGUF file or uncompressed ZIP from part of an open file, which stays yours."""
         model = cls.__new__(cls)
         struct = model_struct(options)
         model._open(_native.mx_model_load_descriptor(descriptor, offset, length, struct))

@@ -36,6 +36,10 @@ class DeviceStatistics:
     name: str
     rows: int
     seconds: float
+    cache_hits: int
+    """For the disk: how often a pass found an expert in the cache."""
+    cache_misses: int
+    bytes_read: int
 
 
 @dataclass(frozen=True)

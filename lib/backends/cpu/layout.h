@@ -15,8 +15,9 @@ namespace mx::cpu {
 
 // See Quantized for what a quantised row holds besides its blocks.
 constexpr int64_t RowBytes(Layout layout, int64_t columns) {
-  const int64_t bytes = CeilDiv(columns, kBlock) * BlockBytes(layout);
-  return IsQuantized(layout) ? 4 + RoundUp(bytes, 4) : bytes;
+  const int64_t blocks = CeilDiv(columns, kBlock);
+  const int64_t bytes = blocks * ValueBits(layout) * kBlock / 8 + ScaleBytes(layout, blocks);
+  return FormOf(layout) == InputForm::kMixed ? 4 + RoundUp(bytes, 4) : bytes;
 }
 
 // Floats in a vector of the instruction set in use.
@@ -37,12 +38,24 @@ struct PackedMatrix {
   int64_t bytes() const { return RoundUp(RoundUp(rows, PanelRows()) * row_bytes(), 64); }
 };
 
-// A block of activations, mixed and rounded for use with quantised weights.
+// A block of activations, rounded for use with quantised weights.
 struct ActivationBlock {
   std::array<int8_t, kBlock> values;
   float scale;
   // -8 times the sum of the values, which repays the 8 that makes 4-bit weights unsigned.
   int32_t offset;
 };
+
+// One that was not mixed, for weights that may have a min to subtract.
+struct PlainBlock : ActivationBlock {
+  // Of the values times the scale.
+  float sum;
+  std::array<float, 2> half_sums;
+};
+
+constexpr int64_t InputBlockBytes(InputForm form) {
+  if (form == InputForm::kFloats) return kBlock * sizeof(float);
+  return form == InputForm::kMixed ? sizeof(ActivationBlock) : sizeof(PlainBlock);
+}
 
 }  // namespace mx::cpu

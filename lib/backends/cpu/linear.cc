@@ -1,6 +1,7 @@
 #include "backends/cpu/linear.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "backends/cpu/multiply.h"
 #include "backends/cpu/row_math.h"
@@ -29,10 +30,9 @@ void ForEachRowRange(const Crew& crew, int64_t matrices, RowsOf rows_of, Job job
   });
 }
 
-int64_t InputRowBytes(Layout layout, int64_t width) {
-  constexpr int64_t kBlockBytes = sizeof(ActivationBlock);
-  return IsQuantized(layout) ? RoundUp(CeilDiv(width, kBlock) * kBlockBytes, 64) + 64
-                             : RowStride(width) * int64_t{sizeof(float)};
+int64_t InputRowBytes(InputForm form, int64_t width) {
+  if (form == InputForm::kFloats) return RowStride(width) * int64_t{sizeof(float)};
+  return RoundUp(CeilDiv(width, kBlock) * InputBlockBytes(form), 64) + 64;
 }
 
 // How many rows' worth of terms the sparse kernel gets through in the dense one's time, as measured
@@ -44,33 +44,38 @@ double SparseBudget(int64_t rows) {
 
 }  // namespace
 
-LinearRunner::Inputs LinearRunner::PrepareInputs(Rows in, Layout layout) {
-  if (!IsQuantized(layout)) {
-    return {reinterpret_cast<std::byte*>(in.data), in.stride * int64_t{sizeof(float)}};
+void LinearRunner::Prepare(Rows in, std::span<const ExpertTask> tasks, const PackedMatrix& matrix) {
+  const InputForm form = FormOf(matrix.layout);
+  Prepared& prepared = prepared_[static_cast<size_t>(form)];
+  if (matrix.rows == 0 || std::exchange(prepared.ready, true)) return;
+  Inputs inputs = {reinterpret_cast<std::byte*>(in.data), in.stride * int64_t{sizeof(float)}};
+  if (form != InputForm::kFloats) {
+    inputs.row_bytes = InputRowBytes(form, in.width);
+    inputs.data = prepared.memory.Reserve<std::byte>(in.count * inputs.row_bytes);
+    crew_.ParallelFor(in.count, RowGrain(in.width), [&](int64_t begin, int64_t end, int) {
+      for (int64_t row = begin; row < end; ++row) QuantizeRow(form, in[row], in.width, inputs[row]);
+    });
   }
-  const int64_t row_bytes = InputRowBytes(layout, in.width);
-  const Inputs inputs = {quantized_.Reserve<std::byte>(in.count * row_bytes), row_bytes};
-  crew_.ParallelFor(in.count, RowGrain(in.width), [&](int64_t begin, int64_t end, int) {
-    for (int64_t row = begin; row < end; ++row) {
-      QuantizeRow(in[row], in.width, reinterpret_cast<ActivationBlock*>(inputs[row]));
-    }
-  });
-  return inputs;
+  prepared.rows.clear();
+  for (int64_t row = 0; tasks.empty() && row < in.count; ++row)
+    prepared.rows.push_back(inputs[row]);
+  for (const ExpertTask& task : tasks) {
+    for (const int32_t row : task.input_rows) prepared.rows.push_back(inputs[row]);
+  }
 }
 
 void LinearRunner::Project(Rows in, std::span<const Projection> projections) {
   const auto matrix = [&](int64_t index) -> const PackedMatrix& {
     return PackedWeights::Of(*projections[index].matrix).matrix();
   };
-  const Inputs inputs = PrepareInputs(in, matrix(0).layout);
-  input_rows_.resize(in.count);
-  for (int64_t row = 0; row < in.count; ++row) input_rows_[row] = inputs[row];
+  for (Prepared& prepared : prepared_) prepared.ready = false;
+  for (int64_t index = 0; index < std::ssize(projections); ++index) Prepare(in, {}, matrix(index));
 
   // A router has too few rows to share out, so its inputs are shared out instead.
   if (projections.size() == 1 && matrix(0).rows <= kUnitRows) {
     const Rows out = projections[0].out;
     crew_.ParallelFor(in.count, 24, [&](int64_t begin, int64_t end, int) {
-      Multiply(matrix(0), 0, matrix(0).rows, std::span(input_rows_).subspan(begin, end - begin),
+      Multiply(matrix(0), 0, matrix(0).rows, InputsFor(matrix(0)).subspan(begin, end - begin),
                out[begin], out.stride);
     });
     return;
@@ -79,32 +84,37 @@ void LinearRunner::Project(Rows in, std::span<const Projection> projections) {
       crew_, std::ssize(projections), [&](int64_t index) { return matrix(index).rows; },
       [&](int64_t index, int64_t first, int64_t last, int) {
         const Rows out = projections[index].out;
-        Multiply(matrix(index), first, last, input_rows_, out.data + first, out.stride);
+        Multiply(matrix(index), first, last, InputsFor(matrix(index)), out.data + first,
+                 out.stride);
       });
 }
 
-void LinearRunner::ComputeHidden(const Weights& block, std::span<const void* const> inputs,
-                                 int64_t first, int64_t last, Inputs hidden, int hand) {
-  const PackedWeights& weights = PackedWeights::Of(block);
-  const int64_t count = std::ssize(inputs);
+void LinearRunner::ComputeHidden(const ExpertTask& task, int64_t first_input, int64_t first,
+                                 int64_t last, Inputs hidden, int hand) {
+  const PackedWeights& weights = PackedWeights::Of(*task.expert);
+  const InputForm form = FormOf(weights.down().layout);
+  const int64_t count = std::ssize(task.input_rows);
   const int64_t strip = RoundUp(CeilDiv(kStripFloats, count), kUnitRows);
   float* gate = strips_[hand].Reserve<float>(2 * count * strip);
   float* up = gate + count * strip;
   for (; first < last; first += strip) {
     const int64_t width = std::min(strip, last - first);
-    if (weights.gate().rows > 0)
-      Multiply(weights.gate(), first, first + width, inputs, gate, strip);
-    Multiply(weights.up(), first, first + width, inputs, up, strip);
+    const auto multiply = [&](const PackedMatrix& matrix, float* out) {
+      Multiply(matrix, first, first + width, InputsFor(matrix).subspan(first_input, count), out,
+               strip);
+    };
+    if (weights.gate().rows > 0) multiply(weights.gate(), gate);
+    multiply(weights.up(), up);
     for (int64_t i = 0; i < count; ++i) {
       float* row = gate + i * strip;
-      if (!IsQuantized(weights.down().layout)) {
+      if (form == InputForm::kFloats) {
         Activate(weights.activation(), row, up + i * strip, width,
                  reinterpret_cast<float*>(hidden[i]) + first);
         continue;
       }
       Activate(weights.activation(), row, up + i * strip, width, row);
       std::fill(row + width, row + RoundUp(width, kBlock), 0);
-      QuantizeRow(row, width, reinterpret_cast<ActivationBlock*>(hidden[i]) + first / kBlock);
+      QuantizeRow(form, row, width, hidden[i] + first / kBlock * InputBlockBytes(form));
     }
   }
 }
@@ -143,31 +153,32 @@ bool LinearRunner::MultiplyIfSparse(const PackedMatrix& down, int64_t first, int
 void LinearRunner::FeedForward(Rows in, std::span<const ExpertTask> tasks, Rows out) {
   if (tasks.empty()) return;
   const PackedWeights& like = PackedWeights::Of(*tasks[0].expert);
-  const Inputs inputs = PrepareInputs(in, like.up().layout);
-  input_rows_.clear();
+  for (Prepared& prepared : prepared_) prepared.ready = false;
   task_starts_.clear();
+  int64_t count = 0;
+  int64_t row_bytes = 0;
+  // Mixing a block's columns leaves none of them zero, and stored blocks are read whole.
+  bool may_skip = like.activation() == Activation::kRelu;
   for (const ExpertTask& task : tasks) {
-    task_starts_.push_back(std::ssize(input_rows_));
-    for (const int32_t row : task.input_rows) input_rows_.push_back(inputs[row]);
+    const PackedWeights& weights = PackedWeights::Of(*task.expert);
+    Prepare(in, tasks, weights.gate());
+    Prepare(in, tasks, weights.up());
+    task_starts_.push_back(std::exchange(count, count + std::ssize(task.input_rows)));
+    const InputForm form = FormOf(weights.down().layout);
+    row_bytes = std::max(row_bytes, InputRowBytes(form, like.down().columns));
+    may_skip = may_skip && form == InputForm::kFloats;
   }
 
-  const int64_t count = std::ssize(input_rows_);
-  const int64_t row_bytes = InputRowBytes(like.down().layout, like.down().columns);
   const Inputs hidden = {hidden_.Reserve<std::byte>(count * row_bytes), row_bytes};
   hidden_rows_.resize(count);
   for (int64_t row = 0; row < count; ++row) hidden_rows_[row] = hidden[row];
-  const auto part = [&](const std::vector<const void*>& rows, int64_t task) {
-    return std::span(rows).subspan(task_starts_[task], tasks[task].input_rows.size());
-  };
 
   ForEachRowRange(
       crew_, std::ssize(tasks), [&](int64_t) { return like.up().rows; },
       [&](int64_t task, int64_t first, int64_t last, int hand) {
-        ComputeHidden(*tasks[task].expert, part(input_rows_, task), first, last,
+        ComputeHidden(tasks[task], task_starts_[task], first, last,
                       {hidden[task_starts_[task]], row_bytes}, hand);
       });
-  // Mixing a quantised block's columns leaves none of them zero.
-  const bool may_skip = like.activation() == Activation::kRelu && !IsQuantized(like.down().layout);
   if (may_skip) FindNonzeros(like.down().columns);
   ForEachRowRange(
       crew_, std::ssize(tasks), [&](int64_t) { return like.down().rows; },
@@ -176,7 +187,9 @@ void LinearRunner::FeedForward(Rows in, std::span<const ExpertTask> tasks, Rows 
         const Rows results =
             out.Slice(tasks[task].first_output, std::ssize(tasks[task].input_rows));
         if (may_skip && MultiplyIfSparse(down, first, last, task_starts_[task], results)) return;
-        Multiply(down, first, last, part(hidden_rows_, task), results.data + first, out.stride);
+        Multiply(down, first, last,
+                 std::span(hidden_rows_).subspan(task_starts_[task], results.count),
+                 results.data + first, out.stride);
       });
 }
 

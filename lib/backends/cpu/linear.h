@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <span>
 #include <vector>
@@ -18,30 +19,40 @@ class LinearRunner {
   explicit LinearRunner(const Crew& crew) : crew_(crew), strips_(crew.size()) {}
 
   void Project(Rows in, std::span<const Projection> projections);
-  // The tasks' blocks must be alike in shape, and in whether they are quantised.
+  // The tasks' blocks must be alike in shape.
   void FeedForward(Rows in, std::span<const ExpertTask> tasks, Rows out);
 
  private:
-  // Rows of floats, or of ActivationBlocks.
+  // Rows in some InputForm.
   struct Inputs {
     std::byte* data;
     int64_t row_bytes;
     std::byte* operator[](int64_t row) const { return data + row * row_bytes; }
   };
 
-  Inputs PrepareInputs(Rows in, Layout layout);
-  void ComputeHidden(const Weights& block, std::span<const void* const> inputs, int64_t first,
-                     int64_t last, Inputs hidden, int hand);
+  // The rows that a call multiplies, in one form.
+  struct Prepared {
+    bool ready = false;
+    Buffer memory;
+    std::vector<const void*> rows;
+  };
+
+  // Does nothing if the matrix's form is ready. With no tasks, the rows are all of `in`.
+  void Prepare(Rows in, std::span<const ExpertTask> tasks, const PackedMatrix& matrix);
+  std::span<const void* const> InputsFor(const PackedMatrix& matrix) const {
+    return prepared_[static_cast<size_t>(FormOf(matrix.layout))].rows;
+  }
+  void ComputeHidden(const ExpertTask& task, int64_t first_input, int64_t first, int64_t last,
+                     Inputs hidden, int hand);
   void FindNonzeros(int64_t width);
   // Skips the columns that ReLU left at zero, or returns false if too few are for that to pay.
   bool MultiplyIfSparse(const PackedMatrix& down, int64_t first, int64_t last, int64_t first_hidden,
                         Rows out) const;
 
   Crew crew_;
-  Buffer quantized_;
+  std::array<Prepared, 3> prepared_;
   Buffer hidden_;
   std::vector<Buffer> strips_;
-  std::vector<const void*> input_rows_;
   std::vector<const void*> hidden_rows_;
   std::vector<int64_t> task_starts_;
   Buffer nonzero_columns_;

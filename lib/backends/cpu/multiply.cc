@@ -8,7 +8,7 @@
 #define HWY_TARGET_INCLUDE "backends/cpu/multiply.cc"
 #include <hwy/foreach_target.h>
 
-#include "backends/cpu/quantized-inl.h"
+#include "backends/cpu/stored_blocks-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace mx::cpu::HWY_NAMESPACE {
@@ -22,15 +22,14 @@ constexpr int64_t kPrefetchDistance = 4096;
 template <class Format>
 struct TileShape {
   static constexpr bool kManyRegisters = kLanes >= 16;
-  static constexpr int kPanels = kManyRegisters && !QuantizedFormat<Format> ? 4 : 2;
-  static constexpr int kInputs = kLanes < 8                                   ? 2
-                                 : !kManyRegisters && QuantizedFormat<Format> ? 4
-                                                                              : 6;
+  static constexpr bool kWhole = QuantizedFormat<Format> || PlainFormat<Format>;
+  static constexpr int kPanels = kManyRegisters && !kWhole ? 4 : 2;
+  static constexpr int kInputs = kLanes < 8 ? 2 : !kManyRegisters && kWhole ? 4 : 6;
   // The panels that a lone input reads at once. Zen 3 needs four streams to fill its memory bus,
   // while Zen 5 is fastest with one; floats take two, to hide the latency of their one sum each.
-  static constexpr int kStreams = !kManyRegisters ? 4 : (QuantizedFormat<Format> ? 1 : 2);
+  static constexpr int kStreams = !kManyRegisters ? 4 : (kWhole ? 1 : 2);
   // This many columns of the tile's panels stay in cache while all inputs pass over them.
-  static constexpr int64_t kColumns = QuantizedFormat<Format> ? 4096 : 1024;
+  static constexpr int64_t kColumns = PlainFormat<Format> ? 512 : (kWhole ? 4096 : 1024);
 };
 
 struct Tile {
@@ -44,10 +43,75 @@ struct Tile {
   int64_t out_gap;
   int64_t out_stride;
   bool accumulate;
-  // For each block, `prefetch_bytes` more are fetched for each panel, starting this far into it.
-  int64_t prefetch_offset;
+  // For each block, `prefetch_bytes` more are fetched for each panel, from here on.
+  const std::byte* prefetch_from;
+  int64_t prefetch_gap;
   int64_t prefetch_bytes;
 };
+
+template <class Dot, class Input, int kPanels, int kInputs>
+HWY_INLINE void AddStep(const Ints (&weights)[kPanels], const Input* (&inputs)[kInputs], int step,
+                        Ints (&dots)[kPanels][kInputs]) {
+  MX_UNROLL
+  for (int i = 0; i < kInputs; ++i) {
+    int32_t four_values = 0;
+    std::memcpy(&four_values, &inputs[i]->values[size_t{4} * step], 4);
+    const Ints activations = hn::Set(kInts, four_values);
+    MX_UNROLL
+    for (int p = 0; p < kPanels; ++p) dots[p][i] = Dot::Add(dots[p][i], weights[p], activations);
+  }
+}
+
+// Adds the columns of one block that share a scale.
+template <class Format, int kPanels, int kInputs>
+HWY_INLINE void AddGroup(const Tile& tile, int64_t block, int half,
+                         Floats (&sums)[kPanels][kInputs]) {
+  using Dot = typename Format::Dot;
+  using Block = typename Format::Block;
+  constexpr BlockKind kKind = Block::kKind;
+  const int64_t in_tile = requires { Block::kBytes; } ? block - tile.first_column / kBlock : block;
+  const PlainBlock* inputs[kInputs];
+  Ints dots[kPanels][kInputs];
+  MX_UNROLL
+  for (int i = 0; i < kInputs; ++i) {
+    inputs[i] = static_cast<const PlainBlock*>(tile.inputs[i]) + block;
+    MX_UNROLL
+    for (int p = 0; p < kPanels; ++p)
+      dots[p][i] = Dot::Start(kKind.has_min ? 0 : inputs[i]->offset);
+  }
+
+  MX_UNROLL
+  for (int n = 0; n < kSteps / kKind.groups; ++n) {
+    const int step = half * kSteps / 2 + n;
+    Ints weights[kPanels];
+    MX_UNROLL
+    for (int p = 0; p < kPanels; ++p) {
+      weights[p] = Dot::Prepare(Block(tile.weights + p * tile.weights_gap, in_tile).Step(step));
+    }
+    AddStep<Dot>(weights, inputs, step, dots);
+  }
+
+  MX_UNROLL
+  for (int p = 0; p < kPanels; ++p) {
+    const Groups group = Block(tile.weights + p * tile.weights_gap, in_tile).Group(half);
+    MX_UNROLL
+    for (int i = 0; i < kInputs; ++i) {
+      const PlainBlock& input = *inputs[i];
+      const Floats dot =
+          hn::ConvertTo(kFloats, Dot::Finish(dots[p][i], kKind.has_min ? 0 : input.offset));
+      sums[p][i] = hn::MulAdd(dot, group.scale * Splat(input.scale), sums[p][i]);
+      if (!kKind.has_min) continue;
+      const float sum = kKind.groups == 1 ? input.sum : input.half_sums[half];
+      sums[p][i] = hn::NegMulAdd(group.min, Splat(sum), sums[p][i]);
+    }
+  }
+}
+
+template <PlainFormat Format, int kPanels, int kInputs>
+HWY_INLINE void AddBlock(const Tile& tile, int64_t column, Floats (&sums)[kPanels][kInputs]) {
+  AddGroup<Format>(tile, column / kBlock, 0, sums);
+  if constexpr (Format::Block::kKind.groups == 2) AddGroup<Format>(tile, column / kBlock, 1, sums);
+}
 
 template <QuantizedFormat Format, int kPanels, int kInputs>
 HWY_INLINE void AddBlock(const Tile& tile, int64_t column, Floats (&sums)[kPanels][kInputs]) {
@@ -70,14 +134,7 @@ HWY_INLINE void AddBlock(const Tile& tile, int64_t column, Floats (&sums)[kPanel
     for (int p = 0; p < kPanels; ++p) {
       weights[p] = Dot::Prepare(Format::LoadStep(values + p * tile.weights_gap, step));
     }
-    MX_UNROLL
-    for (int i = 0; i < kInputs; ++i) {
-      int32_t four_values = 0;
-      std::memcpy(&four_values, &inputs[i]->values[size_t{4} * step], 4);
-      const Ints activations = hn::Set(kInts, four_values);
-      MX_UNROLL
-      for (int p = 0; p < kPanels; ++p) dots[p][i] = Dot::Add(dots[p][i], weights[p], activations);
-    }
+    AddStep<Dot>(weights, inputs, step, dots);
   }
 
   MX_UNROLL
@@ -119,11 +176,11 @@ void RunTile(const Tile& tile) {
         tile.accumulate ? Load(tile.out + p * tile.out_gap + i * tile.out_stride) : Splat(0);
   }
 
-  const std::byte* ahead = tile.weights + tile.prefetch_offset;
+  const std::byte* ahead = tile.prefetch_from;
   for (int64_t column = tile.first_column; column < tile.last_column; column += kBlock) {
     for (int64_t line = 0; line < tile.prefetch_bytes; line += kCacheLine) {
       MX_UNROLL
-      for (int p = 0; p < kPanels; ++p) __builtin_prefetch(ahead + line + p * tile.weights_gap);
+      for (int p = 0; p < kPanels; ++p) __builtin_prefetch(ahead + line + p * tile.prefetch_gap);
     }
     ahead += tile.prefetch_bytes;
     AddBlock<Format>(tile, column, sums);
@@ -142,37 +199,76 @@ constexpr auto TileKernels(std::integer_sequence<int, kIndex...> /*inputs - 1*/)
   return std::array{&RunTile<Format, kPanels, kIndex + 1>...};
 }
 
-// Covers kPanels runs of `length` panels, taking one panel from each run at a time.
-template <class Format, int kPanels, int kMaxInputs>
-void Sweep(const Product& product, int64_t first_panel, int64_t length) {
-  static constexpr auto kKernels =
-      TileKernels<Format, kPanels>(std::make_integer_sequence<int, kMaxInputs>());
+// Puts the columns of a tile into `opened`, where its kernel then finds them.
+using Opener = void (*)(Tile& tile, std::byte* opened);
+
+template <class Format, int kPanels>
+void OpenTile(Tile& tile, std::byte* opened) {
+  using Open = typename Format::Opened::Block;
+  const int64_t first = tile.first_column / kBlock;
+  const int64_t blocks = tile.last_column / kBlock - first;
+  for (int64_t p = 0; p < kPanels; ++p) {
+    const std::byte* panel = tile.weights + p * tile.weights_gap;
+    for (int64_t block = 0; block < blocks; ++block) {
+      Open::Write(typename Format::Block(panel, first + block),
+                  opened + (p * blocks + block) * Open::kBytes);
+    }
+  }
+  tile.weights = opened;
+  tile.weights_gap = blocks * Open::kBytes;
+}
+
+// The kernels for one shape of tile.
+struct Tiling {
+  std::span<void (*const)(const Tile&)> kernels;  // for 1, 2, ... inputs
+  int64_t panels;
+  int64_t columns;
+  Opener open = nullptr;
+
+  template <class Format, int kPanels, int kMaxInputs>
+  static Tiling Of(Opener open = nullptr) {
+    static constexpr auto kKernels =
+        TileKernels<Format, kPanels>(std::make_integer_sequence<int, kMaxInputs>());
+    return {kKernels, kPanels, TileShape<Format>::kColumns, open};
+  }
+};
+
+// Covers `length` panels from each of the tile's runs, which are `gap` panels apart.
+void Sweep(const Product& product, const Tiling& tiling, int64_t first_panel, int64_t length,
+           int64_t gap) {
+  // Two panels of 16 blocks, of the kind that takes the most room.
+  HWY_ALIGN std::byte opened[int64_t{2} * 16 * OpenBlock<BlockKind{4, 2, true}>::kBytes];
   const int64_t inputs = std::ssize(product.inputs);
-  const int64_t passes = CeilDiv(inputs, kMaxInputs);
-  const int64_t span = passes == 1 ? product.columns : TileShape<Format>::kColumns;
-  const int64_t block_bytes = BlockBytes(product.layout) * kLanes;
+  const int64_t passes = CeilDiv(inputs, std::ssize(tiling.kernels));
+  const bool streams = passes == 1 && tiling.open == nullptr;
+  const int64_t span = streams ? product.columns : tiling.columns;
+  const int64_t run_bytes =
+      kRunBlocks * ValueBits(product.layout) * kBlock / 8 + ScaleBytes(product.layout, kRunBlocks);
+  const int64_t block_bytes = CeilDiv(run_bytes * kLanes, kRunBlocks);
 
   Tile tile{};
-  tile.weights_gap = length * product.panel_stride;
+  tile.prefetch_gap = gap * product.panel_stride;
   tile.column_stride = product.column_stride;
-  tile.out_gap = length * kLanes;
+  tile.out_gap = gap * kLanes;
   tile.out_stride = product.out_stride;
   tile.prefetch_bytes = product.contiguous ? CeilDiv(block_bytes, passes) : 0;
   for (int64_t panel = first_panel; panel < first_panel + length; ++panel) {
-    tile.weights = product.weights + panel * product.panel_stride;
     for (tile.first_column = 0; tile.first_column < product.columns; tile.first_column += span) {
+      tile.weights = product.weights + panel * product.panel_stride;
+      tile.weights_gap = tile.prefetch_gap;
       tile.last_column = std::min(tile.first_column + span, product.columns);
       tile.accumulate = product.accumulate || tile.first_column > 0;
       const int64_t blocks = CeilDiv(tile.last_column - tile.first_column, kBlock);
       // One pass runs just behind its prefetches. Several share out fetching the next span.
-      tile.prefetch_offset = tile.first_column / kBlock * block_bytes +
-                             (passes == 1 ? kPrefetchDistance / kPanels : blocks * block_bytes);
+      tile.prefetch_from = tile.weights + tile.first_column / kBlock * block_bytes +
+                           (streams ? kPrefetchDistance / tiling.panels : blocks * block_bytes);
+      if (tiling.open != nullptr) tiling.open(tile, opened);
       for (int64_t pass = 0, done = 0; pass < passes; ++pass) {
         const int64_t count = inputs / passes + (pass < inputs % passes ? 1 : 0);
         tile.inputs = &product.inputs[done];
         tile.out = product.out + done * product.out_stride + panel * kLanes;
-        kKernels[count - 1](tile);
-        tile.prefetch_offset += blocks * tile.prefetch_bytes;
+        tiling.kernels[count - 1](tile);
+        tile.prefetch_from += blocks * tile.prefetch_bytes;
         done += count;
       }
     }
@@ -181,17 +277,31 @@ void Sweep(const Product& product, int64_t first_panel, int64_t length) {
 
 template <class Format>
 struct MultiplyAs {
-  static void Run(const Product& product) {
-    using Shape = TileShape<Format>;
-    const bool alone = product.inputs.size() == 1;
-    const int64_t runs = alone ? Shape::kStreams : Shape::kPanels;
-    const int64_t length = product.panels / runs;
-    if (alone) {
-      Sweep<Format, Shape::kStreams, 1>(product, 0, length);
+  using Shape = TileShape<Format>;
+
+  static Tiling ForSeveral() {
+    if constexpr (PlainFormat<Format>) {
+      return Tiling::Of<typename Format::Opened, Shape::kPanels, Shape::kInputs>(
+          OpenTile<Format, Shape::kPanels>);
     } else {
-      Sweep<Format, Shape::kPanels, Shape::kInputs>(product, 0, length);
+      return Tiling::Of<Format, Shape::kPanels, Shape::kInputs>();
     }
-    Sweep<Format, 1, Shape::kInputs>(product, runs * length, product.panels % runs);
+  }
+
+  static void Run(const Product& product) {
+    const Tiling tiling =
+        product.inputs.size() == 1 ? Tiling::Of<Format, Shape::kStreams, 1>() : ForSeveral();
+    const int64_t length = product.panels / tiling.panels;
+    const int64_t rest = product.panels % tiling.panels;
+    Sweep(product, tiling, 0, length, length);
+    if (rest == 0) return;
+    // There are too many types of block for each to have kernels for the odd panel. With no gap, a
+    // tile does it more than once.
+    if constexpr (PlainFormat<Format>) {
+      Sweep(product, tiling, product.panels - rest, rest, 0);
+    } else {
+      Sweep(product, Tiling::Of<Format, 1, Shape::kInputs>(), product.panels - rest, rest, 0);
+    }
   }
 };
 
@@ -242,7 +352,13 @@ void MultiplySparse(const PackedMatrix& matrix, int64_t first, int64_t last, con
   WithFormat<MultiplySparseAs>(matrix.layout, matrix, first, last, input, columns, out);
 }
 
-void MultiplyProduct(const Product& product) { WithFormat<MultiplyAs>(product.layout, product); }
+void MultiplyProduct(const Product& product) {
+  if (FormOf(product.layout) == InputForm::kPlain) {
+    return WithBlocks<MultiplyAs>(TypeOf(product.layout), product);
+  }
+  WithFormat<MultiplyAs>(product.layout, product);
+}
+
 int64_t Lanes() { return kLanes; }
 
 }  // namespace mx::cpu::HWY_NAMESPACE
@@ -269,7 +385,7 @@ void Multiply(const PackedMatrix& matrix, int64_t first, int64_t last,
             .panels = CeilDiv(last - first, lanes),
             .columns = matrix.columns,
             .panel_stride = lanes * matrix.row_bytes(),
-            .column_stride = lanes * BlockBytes(matrix.layout) / kBlock,
+            .column_stride = lanes * ValueBits(matrix.layout) / 8,
             .inputs = inputs,
             .out = out,
             .out_stride = out_stride,

@@ -17,7 +17,7 @@ struct Product {
   // Bytes to the next panel and, in a floating-point layout, to the next column.
   int64_t panel_stride = 0;
   int64_t column_stride = 0;
-  // Each points to floats or, for a quantised layout, to ActivationBlocks.
+  // Each points to a row in the layout's InputForm.
   std::span<const void* const> inputs;
   float* out = nullptr;
   int64_t out_stride = 0;

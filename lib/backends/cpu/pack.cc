@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "base/memory.h"
+#include "checkpoint/blocks.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/pack.cc"
@@ -157,7 +158,7 @@ template <class Stored>
 void PackPanelFrom(const Panel& panel, Buffer& scratch) {
   using Bits = typename Stored::Bits;
   const int64_t count = CeilDiv(panel.columns, kBlock);
-  if (!IsQuantized(panel.layout)) {
+  if (FormOf(panel.layout) == InputForm::kFloats) {
     for (int64_t column = 0; column < panel.columns; column += kBlock) {
       InterleaveBlock(panel, column, reinterpret_cast<Bits*>(panel.out) + column * kLanes);
     }
@@ -176,6 +177,7 @@ void PackPanelFrom(const Panel& panel, Buffer& scratch) {
     MixVectors(block);
     for (const Floats weight : block) largest = hn::Max(largest, MagnitudeBits(weight));
   }
+  std::fill_n(panel.out, kLanes * RowBytes(panel.layout, panel.columns), std::byte());
   if (panel.layout == Layout::kQ8) QuantizePanel<Quantized<8>>(blocks, largest, panel.out);
   if (panel.layout == Layout::kQ4) QuantizePanel<Quantized<4>>(blocks, largest, panel.out);
 }
@@ -212,6 +214,62 @@ struct UnpackAs {
   }
 };
 
+HWY_INLINE void TransposeFourByFour([[maybe_unused]] const uint32_t* in,
+                                    [[maybe_unused]] int64_t in_stride,
+                                    [[maybe_unused]] uint32_t* out) {
+#if HWY_TARGET != HWY_SCALAR
+  const hn::CappedTag<uint32_t, 4> four;
+  const auto lower = [&](int row) HWY_ATTR {
+    return InterleaveLower(four, hn::LoadU(four, in + row * in_stride),
+                           hn::LoadU(four, in + (row + 2) * in_stride));
+  };
+  const auto upper = [&](int row) HWY_ATTR {
+    return InterleaveUpper(four, hn::LoadU(four, in + row * in_stride),
+                           hn::LoadU(four, in + (row + 2) * in_stride));
+  };
+  hn::StoreU(InterleaveLower(four, lower(0), lower(1)), four, out);
+  hn::StoreU(InterleaveUpper(four, lower(0), lower(1)), four, out + kLanes);
+  hn::StoreU(InterleaveLower(four, upper(0), upper(1)), four, out + 2 * kLanes);
+  hn::StoreU(InterleaveUpper(four, upper(0), upper(1)), four, out + 3 * kLanes);
+#endif
+}
+
+// A few runs at a time, so that they are interleaved from the nearest cache.
+void PackStoredBlocks(DType type, const Panel& panel) {
+  constexpr int64_t kColumns = 4 * kRunBlocks * kBlock;
+  constexpr int64_t kStride = SplitWords(InfoOf(DType::kQ8Zero).scheme, kColumns);
+  HWY_ALIGN uint32_t split[kLanes * kStride];
+  const Scheme& scheme = InfoOf(type).scheme;
+  const int64_t row_bytes = StoredBytes(type, panel.columns);
+  std::fill(split + panel.rows * kStride, split + kLanes * kStride, 0);
+  auto* out = reinterpret_cast<uint32_t*>(panel.out);
+  for (int64_t first = 0; first < panel.columns; first += kColumns) {
+    const int64_t columns = std::min(kColumns, panel.columns - first);
+    const std::byte* stored = panel.stored + StoredBytes(type, first);
+    for (int64_t row = 0; row < panel.rows; ++row) {
+      SplitBlocks(type, stored + row * row_bytes, columns,
+                  SplitRow::Interleaved(scheme, split + row * kStride));
+    }
+    const int64_t words = SplitWords(scheme, columns);
+    int64_t word = 0;
+    for (; kLanes >= 4 && word + 4 <= words; word += 4, out += 4 * kLanes) {
+      MX_UNROLL
+      for (int64_t row = 0; row < kLanes; row += 4)
+        TransposeFourByFour(split + row * kStride + word, kStride, out + row);
+    }
+    for (; word < words; ++word) {
+      for (int64_t row = 0; row < kLanes; ++row) *out++ = split[row * kStride + word];
+    }
+  }
+}
+
+void RoundStoredBlocks(DType type, Panel panel, Buffer& scratch) {
+  std::vector<float> widened(panel.rows * panel.columns);
+  WidenValues(type, panel.stored, std::ssize(widened), widened.data());
+  panel.stored = reinterpret_cast<const std::byte*>(widened.data());
+  PackPanelFrom<F32>(panel, scratch);
+}
+
 }  // namespace
 
 void PackRows(const MatrixSource& source, const std::byte* stored, Layout layout, std::byte* out,
@@ -222,6 +280,11 @@ void PackRows(const MatrixSource& source, const std::byte* stored, Layout layout
     if (source.type == DType::kF32) PackPanelFrom<F32>(panel, scratch);
     if (source.type == DType::kF16) PackPanelFrom<F16>(panel, scratch);
     if (source.type == DType::kBF16) PackPanelFrom<BF16>(panel, scratch);
+    if (FormOf(layout) == InputForm::kPlain) {
+      PackStoredBlocks(source.type, panel);
+    } else if (HasBlocks(source.type)) {
+      RoundStoredBlocks(source.type, panel, scratch);
+    }
   }
 }
 
@@ -234,7 +297,7 @@ struct ToRowMajorAs {
       for (int64_t r = 0, row = first_row; r < part.rows; ++r, ++row) {
         const std::byte* lane = part.data + r / kLanes * kLanes * part.row_bytes() + r % kLanes * 4;
         std::byte* values = out + row * whole.row_bytes();
-        std::byte* codes = out + whole.codes_at() + row * whole.blocks();
+        std::byte* codes = out + whole.scales_at() + row * whole.blocks();
         std::memcpy(out + whole.bases_at() + 4 * row, lane, 4);
         for (int64_t block = 0, blocks = whole.blocks(); block < blocks; ++block) {
           codes[block] = lane[Format::ScalesAt(block) + block % 4];
@@ -290,11 +353,16 @@ void ForEachStrip(const MatrixSource& source, const Crew& crew, Use use) {
 
 void Pack(const MatrixSource& source, const PackedMatrix& matrix, const Crew& crew) {
   std::vector<Buffer> scratch(crew.size());
-  ForEachStrip(
-      source, crew, [&](const MatrixSource& part, int64_t row, const std::byte* stored, int hand) {
-        HWY_DYNAMIC_DISPATCH(PackRows)
-        (part, stored, matrix.layout, matrix.data + row * matrix.row_bytes(), scratch[hand]);
-      });
+  ForEachStrip(source, crew,
+               [&](const MatrixSource& part, int64_t row, const std::byte* stored, int hand) {
+                 PackStrip(part, stored, matrix, row, scratch[hand]);
+               });
+}
+
+void PackStrip(const MatrixSource& strip, const std::byte* stored, const PackedMatrix& matrix,
+               int64_t first_row, Buffer& scratch) {
+  HWY_DYNAMIC_DISPATCH(PackRows)(strip, stored, matrix.layout,
+                                 matrix.data + first_row * matrix.row_bytes(), scratch);
 }
 
 void PackRowMajor(const MatrixSource& source, WeightFormat format, const Crew& crew,
@@ -304,7 +372,18 @@ void PackRowMajor(const MatrixSource& source, WeightFormat format, const Crew& c
   std::vector<Buffer> scratch(crew.size());
   ForEachStrip(
       source, crew, [&](const MatrixSource& part, int64_t row, const std::byte* stored, int hand) {
-        if (!IsQuantized(whole.layout)) {
+        if (FormOf(whole.layout) == InputForm::kPlain) {
+          const Scheme& scheme = InfoOf(part.type).scheme;
+          for (int64_t i = 0; i < part.rows; ++i) {
+            std::byte* headers = out + whole.scales_at() + (row + i) * whole.scale_bytes();
+            SplitBlocks(part.type, stored + i * part.row_bytes(), part.columns,
+                        {reinterpret_cast<uint32_t*>(headers), scheme.header_words(),
+                         reinterpret_cast<uint32_t*>(out + (row + i) * whole.row_bytes()),
+                         kRunBlocks * scheme.bits});
+          }
+          return;
+        }
+        if (FormOf(whole.layout) == InputForm::kFloats) {
           for (int64_t i = 0; i < part.rows; ++i) {
             std::byte* to = out + (row + i) * whole.row_bytes();
             std::fill(std::copy_n(stored + i * part.row_bytes(), part.row_bytes(), to),
@@ -314,14 +393,22 @@ void PackRowMajor(const MatrixSource& source, WeightFormat format, const Crew& c
         }
         PackedMatrix packed = PackedMatrix::ShapeOf(part, format);
         packed.data = panels[hand].Reserve<std::byte>(packed.bytes());
-        std::fill_n(packed.data, packed.bytes(), std::byte());
         HWY_DYNAMIC_DISPATCH(PackRows)(part, stored, packed.layout, packed.data, scratch[hand]);
         HWY_DYNAMIC_DISPATCH(ToRowMajor)(packed, row, whole, out);
       });
 }
 
 void UnpackRow(const PackedMatrix& matrix, int64_t row, float* out) {
-  HWY_DYNAMIC_DISPATCH(UnpackOneRow)(matrix, row, out);
+  if (FormOf(matrix.layout) != InputForm::kPlain)
+    return HWY_DYNAMIC_DISPATCH(UnpackOneRow)(matrix, row, out);
+  const int64_t lanes = PanelRows();
+  const auto* panel =
+      reinterpret_cast<const uint32_t*>(matrix.data + row / lanes * lanes * matrix.row_bytes());
+  std::vector<uint32_t> words(matrix.row_bytes() / 4);
+  for (int64_t word = 0; word < std::ssize(words); ++word)
+    words[word] = panel[word * lanes + row % lanes];
+  const Scheme& scheme = InfoOf(TypeOf(matrix.layout)).scheme;
+  WidenSplitRow(scheme, SplitRow::Interleaved(scheme, words.data()), matrix.columns, out);
 }
 
 }  // namespace mx::cpu

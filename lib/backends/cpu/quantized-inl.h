@@ -33,17 +33,17 @@ HWY_INLINE Ints SignedByte(Ints lanes, int index) {
   return hn::ShiftRight<24>(hn::ShiftLeftSame(lanes, 24 - 8 * index));
 }
 
-// Sums one block: Start, Add for each step, Finish. Weights are signed bytes, or for 4 bits the
-// unsigned nibbles. Every version is exact.
+// Sums one block: Start, Add for each step, Finish. Weights of 8 bits are signed; the others are
+// unsigned, and within so many bits wherever that matters. Every version is exact.
 template <int kBits>
 struct BlockDot {
 #if HWY_TARGET == HWY_AVX3_DL
   // The instruction takes unsigned weights, so bytes are raised by 128, which is 16 offsets.
   static HWY_INLINE Ints Prepare(Ints weights) {
-    return kBits == 4 ? weights : weights ^ hn::Set(kInts, static_cast<int32_t>(0x80808080));
+    return kBits < 8 ? weights : weights ^ hn::Set(kInts, static_cast<int32_t>(0x80808080));
   }
   static HWY_INLINE Ints Start(int32_t offset) {
-    return kBits == 4 ? hn::Set(kInts, offset) : hn::ShiftLeft<4>(hn::Set(kInts, offset));
+    return kBits < 8 ? hn::Set(kInts, offset) : hn::ShiftLeft<4>(hn::Set(kInts, offset));
   }
   static HWY_INLINE Ints Add(Ints sum, Ints weights, Ints activations) {
     // GCC surrounds the intrinsic with copies of the sum.
@@ -61,6 +61,8 @@ struct BlockDot {
   static HWY_INLINE Ints Add(Ints sum, Ints weights, Ints activations) {
     if constexpr (kBits == 4) {  // eight steps of 2 x 15 x 127 fit in 16 bits
       sum.raw = MX_X86(add_epi16)(sum.raw, MX_X86(maddubs_epi16)(weights.raw, activations.raw));
+    } else if constexpr (kBits == 7) {
+      sum = sum + Widen(Ints{MX_X86(maddubs_epi16)(weights.raw, activations.raw)});
     } else {
       const Ints moved_sign = WithSignOf(activations, weights);
       sum = sum + Widen(Ints{MX_X86(maddubs_epi16)(MX_X86(abs_epi8)(weights.raw), moved_sign.raw)});
@@ -111,6 +113,11 @@ struct BlockDotWithSdot : BlockDot<kBits> {
     return sum;
   }
 };
+
+inline bool HasSdot() {
+  static const bool has_sdot = InstructionSet() == std::string_view("neon-dot");
+  return has_sdot;
+}
 #endif
 
 // Weights and activations are both mixed by a 32-point Hadamard transform before rounding. That
@@ -177,13 +184,13 @@ concept QuantizedFormat = requires { Format::kBits; };
 template <template <class> class Job, int kBits, class... Arguments>
 void WithQuantized(const Arguments&... arguments) {
 #if HWY_TARGET == HWY_NEON
-  static const bool has_sdot = InstructionSet() == std::string_view("neon-dot");
-  if (has_sdot) return Job<Quantized<kBits, BlockDotWithSdot<kBits>>>::Run(arguments...);
+  if (HasSdot()) return Job<Quantized<kBits, BlockDotWithSdot<kBits>>>::Run(arguments...);
 #endif
   Job<Quantized<kBits>>::Run(arguments...);
 }
 
-// Calls Job<Format>::Run(arguments...) with the type that describes `layout`.
+// Calls Job<Format>::Run(arguments...) with the type that describes `layout`, which must not be
+// a checkpoint's own blocks.
 template <template <class> class Job, class... Arguments>
 void WithFormat(Layout layout, const Arguments&... arguments) {
   switch (layout) {

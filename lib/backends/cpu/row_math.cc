@@ -25,29 +25,45 @@ HWY_INLINE Floats MixLanes(Floats values) {
   return values;
 }
 
-void QuantizeRow(const float* in, int64_t width, ActivationBlock* out) {
+template <class Block>
+void QuantizeBlocks(const float* in, int64_t width, Block* out) {
+  constexpr bool kMixes = std::is_same_v<Block, ActivationBlock>;
   constexpr int kVectors = kBlock / kLanes;
   const hn::Rebind<int8_t, decltype(kInts)> bytes;
   for (const float* end = in + width; in < end; in += kBlock, ++out) {
-    Floats mixed[kVectors];
-    for (int v = 0; v < kVectors; ++v) mixed[v] = MixLanes(Load(in + v * kLanes));
-    MixVectors(mixed);
+    Floats block[kVectors];
+    for (int v = 0; v < kVectors; ++v)
+      block[v] = kMixes ? MixLanes(Load(in + v * kLanes)) : Load(in + v * kLanes);
+    if (kMixes) MixVectors(block);
     Ints largest = hn::Zero(kInts);
-    for (const Floats values : mixed) largest = hn::Max(largest, MagnitudeBits(values));
+    for (const Floats values : block) largest = hn::Max(largest, MagnitudeBits(values));
     const Floats magnitude = hn::BitCast(kFloats, hn::MaxOfLanes(kInts, largest));
     // The reciprocal of anything smaller would overflow.
     const Floats stretch = hn::IfThenElseZero(magnitude > Splat(1e-30F), Splat(127) / magnitude);
 
-    Ints sum = hn::Zero(kInts);
+    Ints halves[] = {hn::Zero(kInts), hn::Zero(kInts)};
     for (int v = 0; v < kVectors; ++v) {
-      const Floats scaled = mixed[v] * stretch;
+      const Floats scaled = block[v] * stretch;
       const Ints rounded = hn::NearestInt(hn::IfThenZeroElse(hn::IsNaN(scaled), scaled));
       hn::StoreU(hn::DemoteTo(bytes, rounded), bytes, &out->values[v * kLanes]);
-      sum = sum + rounded;
+      halves[2 * v / kVectors] = halves[2 * v / kVectors] + rounded;
     }
+    const int32_t sum = hn::GetLane(hn::SumOfLanes(kInts, halves[0] + halves[1]));
     out->scale = hn::GetLane(magnitude) * (1.0F / 127);
-    out->offset = -8 * hn::GetLane(hn::SumOfLanes(kInts, sum));
+    out->offset = -8 * sum;
+    if constexpr (!kMixes) {
+      const int32_t first = hn::GetLane(hn::SumOfLanes(kInts, halves[0]));
+      out->sum = out->scale * static_cast<float>(sum);
+      out->half_sums = {out->scale * static_cast<float>(first),
+                        out->scale * static_cast<float>(sum - first)};
+    }
   }
+}
+
+void QuantizeRow(InputForm form, const float* in, int64_t width, void* out) {
+  if (form == InputForm::kMixed)
+    return QuantizeBlocks(in, width, static_cast<ActivationBlock*>(out));
+  QuantizeBlocks(in, width, static_cast<PlainBlock*>(out));
 }
 
 void RmsNorm(const float* in, const float* weight, int64_t width, float epsilon, float* out) {
@@ -170,8 +186,8 @@ HWY_EXPORT(AllFinite);
 HWY_EXPORT(Highest);
 HWY_EXPORT(Exponentiate);
 
-void QuantizeRow(const float* in, int64_t width, ActivationBlock* out) {
-  HWY_DYNAMIC_DISPATCH(QuantizeRow)(in, width, out);
+void QuantizeRow(InputForm form, const float* in, int64_t width, void* out) {
+  HWY_DYNAMIC_DISPATCH(QuantizeRow)(form, in, width, out);
 }
 
 void RmsNorm(const float* in, const float* weight, int64_t width, float epsilon, float* out) {

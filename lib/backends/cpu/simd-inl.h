@@ -77,8 +77,17 @@ struct F16 {
   static constexpr float kOverflow = 65536;
 
   static HWY_INLINE Floats Load(const void* from) {
-    const Floats values =
-        hn::PromoteTo(kFloats, hn::LoadU(kNarrow, static_cast<const hwy::float16_t*>(from)));
+    return Widen(hn::LoadU(kNarrow, static_cast<const hwy::float16_t*>(from)));
+  }
+
+  static HWY_INLINE Floats WidenLowBits(Ints lanes) {
+    const hn::Rebind<uint16_t, decltype(kInts)> halves;
+    return Widen(hn::BitCast(
+        kNarrow, hn::TruncateTo(halves, hn::BitCast(hn::ScalableTag<uint32_t>(), lanes))));
+  }
+
+  static HWY_INLINE Floats Widen(hn::Vec<decltype(kNarrow)> narrow) {
+    const Floats values = hn::PromoteTo(kFloats, narrow);
     if (!kEmulated) return values;
     return hn::IfThenElse(hn::Abs(values) < Splat(kOverflow), values, hn::NaN(kFloats));
   }

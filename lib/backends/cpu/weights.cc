@@ -14,9 +14,17 @@ PackedWeights::PackedWeights(std::vector<MatrixSource> sources, WeightFormat for
   lease_ = budget.Take(bytes, "a weight matrix");
   memory_ = Buffer(bytes);
   memory_.PreferNode(numa_node);
+  LayOut(sources_, format, memory_.data());
+}
 
-  std::byte* next = memory_.data();
-  for (const MatrixSource& source : sources_) {
+PackedWeights::PackedWeights(const FeedForwardSource& block, WeightFormat format, std::byte* memory)
+    : activation_(block.activation) {
+  LayOut(std::array{block.gate, block.up, block.down}, format, memory);
+}
+
+void PackedWeights::LayOut(std::span<const MatrixSource> sources, WeightFormat format,
+                           std::byte* next) {
+  for (const MatrixSource& source : sources) {
     PackedMatrix& matrix = matrices_.emplace_back(PackedMatrix::ShapeOf(source, format));
     matrix.data = std::exchange(next, next + matrix.bytes());
   }

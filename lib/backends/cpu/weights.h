@@ -21,6 +21,8 @@ class PackedWeights : public Weights {
       : PackedWeights(std::vector{block.gate, block.up, block.down}, format, budget, numa_node) {
     activation_ = block.activation;
   }
+  // In memory that is the caller's, who also fills it.
+  PackedWeights(const FeedForwardSource& block, WeightFormat format, std::byte* memory);
   void Fill(const Crew& crew);
 
   static int64_t BytesFor(const MatrixSource& source, WeightFormat format) {
@@ -37,6 +39,8 @@ class PackedWeights : public Weights {
   Activation activation() const { return activation_; }
 
  private:
+  void LayOut(std::span<const MatrixSource> sources, WeightFormat format, std::byte* next);
+
   std::vector<MatrixSource> sources_;
   std::vector<PackedMatrix> matrices_;
   Activation activation_ = Activation::kGatedSilu;

@@ -1,3 +1,6 @@
+#include <optional>
+#include <utility>
+
 #include "backends/cuda/few_rows.h"
 #include "backends/cuda/formats.cuh"
 
@@ -15,6 +18,7 @@ struct Quantizing {
   uint4* values;
   Activations::Note* notes;
   int64_t blocks;
+  int64_t mixes;
 };
 
 // A thread for each block.
@@ -23,7 +27,7 @@ __global__ void QuantizeRows(Arguments<Quantizing> task) {
   if (block >= task.blocks) return;
   float values[kBlock];
   LoadBlock(task.in[blockIdx.x] + block * kBlock, values);
-  Mix(values);
+  if (task.mixes != 0) Mix(values);
   // As integers, magnitudes keep their order and a NaN stays on top.
   unsigned largest = 0;
 #pragma unroll
@@ -32,17 +36,18 @@ __global__ void QuantizeRows(Arguments<Quantizing> task) {
   const float stretch = magnitude > 1e-30F ? 127 / magnitude : 0;
 
   unsigned words[8] = {};
-  int sum = 0;
+  int sums[2] = {};
 #pragma unroll
   for (int i = 0; i < kBlock; ++i) {
     const int level = __float2int_rn(values[i] * stretch);
     words[i / 4] |= static_cast<unsigned>(level & 0xFF) << (i % 4 * 8);
-    sum += level;
+    sums[i / 16] += level;
   }
   const int64_t index = blockIdx.x * task.blocks + block;
   task.values[2 * index] = {words[0], words[1], words[2], words[3]};
   task.values[2 * index + 1] = {words[4], words[5], words[6], words[7]};
-  task.notes[index] = {magnitude * (1.0F / 127), -8 * sum};
+  task.notes[index] = {magnitude * (1.0F / 127), static_cast<int16_t>(sums[0]),
+                       static_cast<int16_t>(sums[1])};
 }
 
 // Two rows of weights times one input, by a whole warp.
@@ -151,10 +156,11 @@ int64_t BlocksFor(int64_t warp_items, const Stream& stream) {
 }  // namespace
 
 Activations FewRows::Prepare(Rows in, Layout layout) {
-  if (!IsQuantized(layout)) return {in.data, nullptr, in.stride};
+  if (FormOf(layout) == InputForm::kFloats) return {in.data, nullptr, in.stride};
   const int64_t blocks = CeilDiv(in.width, kBlock);
   const Quantizing task = {in, stream_.Reserve<uint4>(rounded_, 2 * in.count * blocks),
-                           stream_.Reserve<Activations::Note>(notes_, in.count * blocks), blocks};
+                           stream_.Reserve<Activations::Note>(notes_, in.count * blocks), blocks,
+                           FormOf(layout) == InputForm::kMixed ? 1 : 0};
   stream_.Launch(QuantizeRows, {in.count, CeilDiv(blocks, kWarp)}, kWarp, task);
   return {task.values, task.notes, blocks};
 }
@@ -163,10 +169,12 @@ void FewRows::Project(Rows in, std::span<const Projection> projections) {
   const auto layout_of = [](const Projection& projection) {
     return DeviceWeights::Of(*projection.matrix).shape.up.layout;
   };
-  Projecting task = {Prepare(in, layout_of(projections[0])), {}};
+  Projecting task = {};
+  std::optional<InputForm> prepared;
   // Neighbours of one layout share a launch.
   while (!projections.empty()) {
     const Layout layout = layout_of(projections[0]);
+    if (std::exchange(prepared, FormOf(layout)) != FormOf(layout)) task.in = Prepare(in, layout);
     int64_t count = 0;
     int64_t rows = 0;
     for (; count < kMaxTargets && !projections.empty() && layout_of(projections[0]) == layout;

@@ -10,20 +10,39 @@ struct MatrixView {
   int64_t offset;
   int64_t rows;
   int64_t blocks;
-  int64_t codes_at;
+  int64_t scales_at;
+  int64_t scale_bytes;
   int64_t bases_at;
+  // Of a checkpoint's own blocks.
+  int32_t scales;
+  int32_t zero;
+  int64_t header_words;
+  std::array<uint64_t, 2> codebook;
 
   static MatrixView Of(const RowMajorLayout& layout, int64_t offset) {
-    return {offset, layout.rows, layout.blocks(), layout.codes_at(), layout.bases_at()};
+    const Scheme scheme = FormOf(layout.layout) == InputForm::kPlain
+                              ? InfoOf(TypeOf(layout.layout)).scheme
+                              : Scheme();
+    return {offset,
+            layout.rows,
+            layout.blocks(),
+            layout.scales_at(),
+            layout.scale_bytes(),
+            layout.bases_at(),
+            static_cast<int32_t>(scheme.scales),
+            scheme.zero,
+            scheme.header_words(),
+            std::bit_cast<std::array<uint64_t, 2>>(LevelsOf(scheme.codebook))};
   }
 };
 
-// Rows of floats or, for quantised weights, of mixed and rounded blocks.
+// Rows of floats or, for quantised weights, of rounded blocks.
 struct Activations {
-  // For one block: its scale, and -8 times the sum of its values.
+  // For one block: its scale, and the sum of each half's values.
   struct alignas(8) Note {
     float scale;
-    int32_t offset;
+    int16_t first_sum;
+    int16_t second_sum;
   };
 
   const void* values;
@@ -62,7 +81,7 @@ __device__ inline void Mix(float (&values)[kBlock]) {
 
 template <Layout kLayout>
 struct FloatFormat {
-  static constexpr bool kQuantized = false;
+  static constexpr InputForm kForm = InputForm::kFloats;
   static constexpr int kPieceValues = kLayout == Layout::kF32 ? 4 : 8;
   static constexpr int kPiecesPerBlock = kBlock / kPieceValues;
 
@@ -124,29 +143,38 @@ struct FloatFormat {
   };
 };
 
-// A piece is a block: eight steps of four columns. With 4 bits, a word has one step in its low
-// nibbles and the next in its high, each raised by 8.
+template <class Word>
+__device__ void Spread(uint4 loaded, Word* words) {
+  words[0] = static_cast<Word>(loaded.x);
+  words[1] = static_cast<Word>(loaded.y);
+  words[2] = static_cast<Word>(loaded.z);
+  words[3] = static_cast<Word>(loaded.w);
+}
+
+// For quantised weights a piece is a block: eight steps of four columns.
+struct RoundedInput {
+  __device__ RoundedInput(const Activations& in, int64_t row, int block)
+      : note(in.notes[row * in.stride + block]) {
+    Spread(static_cast<const uint4*>(in.values)[2 * (row * in.stride + block)], steps);
+    Spread(static_cast<const uint4*>(in.values)[2 * (row * in.stride + block) + 1], steps + 4);
+  }
+  Activations::Note note;
+  int steps[8];
+};
+
+// With 4 bits, a word has one step in its low nibbles and the next in its high, each raised by 8.
 template <int kBits>
 struct QuantizedFormat {
-  static constexpr bool kQuantized = true;
+  static constexpr InputForm kForm = InputForm::kMixed;
   static constexpr int kPiecesPerBlock = 1;
-
-  struct Input {
-    __device__ Input(const Activations& in, int64_t row, int block)
-        : note(in.notes[row * in.stride + block]) {
-      Spread(static_cast<const uint4*>(in.values)[2 * (row * in.stride + block)], steps);
-      Spread(static_cast<const uint4*>(in.values)[2 * (row * in.stride + block) + 1], steps + 4);
-    }
-    Activations::Note note;
-    int steps[8];
-  };
+  using Input = RoundedInput;
 
   class Reader {
    public:
     __device__ Reader(const std::byte* weights, const MatrixView& matrix, int64_t row)
         : values_(reinterpret_cast<const uint4*>(weights + matrix.offset) +
                   row * matrix.blocks * (kBits / 4)),
-          codes_(reinterpret_cast<const uint8_t*>(weights + matrix.offset + matrix.codes_at) +
+          codes_(reinterpret_cast<const uint8_t*>(weights + matrix.offset + matrix.scales_at) +
                  row * matrix.blocks),
           base_(reinterpret_cast<const unsigned*>(weights + matrix.offset + matrix.bases_at)[row]) {
     }
@@ -154,7 +182,7 @@ struct QuantizedFormat {
     __device__ float Dot(int block, const Input& input) const {
       int steps[8];
       LoadSteps(block, steps);
-      int sum = kBits == 4 ? input.note.offset : 0;
+      int sum = kBits == 4 ? -8 * (input.note.first_sum + input.note.second_sum) : 0;
 #pragma unroll
       for (int i = 0; i < 8; ++i) sum = __dp4a(steps[i], input.steps[i], sum);
       return static_cast<float>(sum) * (Scale(block) * input.note.scale);
@@ -195,14 +223,120 @@ struct QuantizedFormat {
     const uint8_t* codes_;
     unsigned base_;
   };
-
-  static __device__ void Spread(uint4 loaded, int* words) {
-    words[0] = static_cast<int>(loaded.x);
-    words[1] = static_cast<int>(loaded.y);
-    words[2] = static_cast<int>(loaded.z);
-    words[3] = static_cast<int>(loaded.w);
-  }
 };
+
+// A checkpoint's own blocks, in their common form.
+template <int kBits, bool kHasCodebook = false>
+struct PlainFormat {
+  static constexpr InputForm kForm = InputForm::kPlain;
+  static constexpr int kPiecesPerBlock = 1;
+  using Input = RoundedInput;
+
+  class Reader {
+   public:
+    __device__ Reader(const std::byte* weights, const MatrixView& matrix, int64_t row)
+        : levels_(reinterpret_cast<const unsigned*>(weights + matrix.offset) +
+                  row * matrix.blocks * kBits),
+          headers_(reinterpret_cast<const unsigned*>(weights + matrix.offset + matrix.scales_at +
+                                                     row * matrix.scale_bytes)),
+          header_words_(static_cast<int>(matrix.header_words)),
+          scales_(static_cast<Scales>(matrix.scales)),
+          zero_(matrix.zero),
+          low_codes_(matrix.codebook[0]),
+          high_codes_(matrix.codebook[1]) {}
+
+    __device__ float Dot(int block, const Input& input) const {
+      int steps[8];
+      LoadSteps(block, steps);
+      float total = 0;
+#pragma unroll
+      for (int half = 0; half < 2; ++half) {
+        const int inputs = half == 0 ? input.note.first_sum : input.note.second_sum;
+        int sum = -zero_ * inputs;
+#pragma unroll
+        for (int i = 4 * half; i < 4 * half + 4; ++i) sum = __dp4a(steps[i], input.steps[i], sum);
+        const Group group = GroupAt(block, half);
+        total += group.scale * static_cast<float>(sum) - group.min * static_cast<float>(inputs);
+      }
+      return total * input.note.scale;
+    }
+
+    __device__ void UnpackBlock(int64_t block, float (&values)[kBlock]) const {
+      int steps[8];
+      LoadSteps(static_cast<int>(block), steps);
+      const Group groups[] = {GroupAt(static_cast<int>(block), 0),
+                              GroupAt(static_cast<int>(block), 1)};
+#pragma unroll
+      for (int i = 0; i < kBlock; ++i) {
+        const int level = static_cast<int8_t>(steps[i / 4] >> (i % 4 * 8)) - zero_;
+        values[i] = static_cast<float>(level) * groups[i / 16].scale - groups[i / 16].min;
+      }
+    }
+
+   private:
+    __device__ void LoadSteps(int block, int (&steps)[8]) const {
+      const unsigned* first = levels_ + block * kBits;
+      unsigned words[kBits];
+#pragma unroll
+      for (int i = 0; i < kBits; i += kBits % 4 == 0 ? 4 : 1) {
+        if constexpr (kBits % 4 == 0) {
+          Spread(__ldcs(reinterpret_cast<const uint4*>(first + i)), words + i);
+        } else {
+          words[i] = first[i];
+        }
+      }
+#pragma unroll
+      for (int i = 0; i < 8; ++i) {
+        const unsigned levels = StepOf<kBits>(words, i);
+        steps[i] = static_cast<int>(kHasCodebook ? LookUp(levels) : levels);
+      }
+    }
+
+    // A byte permutation picks among eight bytes, so each half of the table takes one.
+    __device__ unsigned LookUp(unsigned codes) const {
+      const unsigned pairs = codes | codes >> 4;
+      const unsigned nibbles = (pairs & 0xFF) | (pairs >> 8 & 0xFF00);
+      const auto pick = [&](uint64_t table) {
+        return __byte_perm(static_cast<unsigned>(table), static_cast<unsigned>(table >> 32),
+                           nibbles & 0x7777);
+      };
+      return __byte_perm(pick(low_codes_), pick(high_codes_), 0x3210 | (nibbles & 0x8888) >> 1);
+    }
+
+    __device__ Group GroupAt(int block, int half) const {
+      return GroupOf(scales_, headers_ + block / kRunBlocks * header_words_,
+                     static_cast<int>(block % kRunBlocks), half,
+                     [](uint16_t bits) { return Widen(__ushort_as_half(bits)); });
+    }
+
+    const unsigned* levels_;
+    const unsigned* headers_;
+    int header_words_;
+    Scales scales_;
+    int zero_;
+    uint64_t low_codes_;
+    uint64_t high_codes_;
+  };
+};
+
+template <class Job>
+void WithScheme(const Scheme& scheme, Job job) {
+  if (scheme.codebook != Codebook::kNone) return job(PlainFormat<4, true>());
+  switch (scheme.bits) {
+    case 2:
+      return job(PlainFormat<2>());
+    case 3:
+      return job(PlainFormat<3>());
+    case 4:
+      return job(PlainFormat<4>());
+    case 5:
+      return job(PlainFormat<5>());
+    case 6:
+      return job(PlainFormat<6>());
+    default:
+      return job(PlainFormat<8>());
+  }
+}
 
 // Calls job with a value of the format that reads `layout`.
 template <class Job>
@@ -218,6 +352,8 @@ void WithFormat(Layout layout, Job job) {
       return job(QuantizedFormat<8>());
     case Layout::kQ4:
       return job(QuantizedFormat<4>());
+    default:
+      return WithScheme(InfoOf(TypeOf(layout)).scheme, job);
   }
 }
 

@@ -57,7 +57,7 @@ __global__ void UnpackRows(Arguments<Unpacking> task) {
   float values[kBlock];
   typename Format::Reader(task.weights, task.matrix, task.first_row + blockIdx.x)
       .UnpackBlock(block, values);
-  using Value = std::conditional_t<Format::kQuantized, __nv_bfloat16, float>;
+  using Value = std::conditional_t<Format::kForm != InputForm::kFloats, __nv_bfloat16, float>;
   StoreBlock<Value>(values, task.out, blockIdx.x * task.matrix.blocks + block);
 }
 
@@ -76,7 +76,8 @@ __global__ void EmbedRows(Arguments<Embedding> task) {
   float values[kBlock];
   typename Format::Reader(task.weights, task.table, task.tokens[blockIdx.x])
       .UnpackBlock(block, values);
-  if (Format::kQuantized) Mix(values);  // its own inverse, but for the 32 that packing divided by
+  // Mixing is its own inverse, but for the 32 that packing divided by.
+  if (Format::kForm == InputForm::kMixed) Mix(values);
 #pragma unroll
   for (int i = 0; i < kBlock; ++i) {
     values[i] =
@@ -107,7 +108,7 @@ const void* ManyRows::Convert(Rows in, const int32_t* rows, int64_t count, Layou
   void* out = stream_.Reserve<std::byte>(converted_, count * blocks * kBlock * (narrow ? 2 : 4));
   stream_.Launch(narrow ? ConvertRows<__nv_bfloat16> : ConvertRows<float>,
                  {count, CeilDiv(blocks, kWarp)}, kWarp,
-                 Converting{in, rows, IsQuantized(layout) ? 1 : 0, blocks, out});
+                 Converting{in, rows, FormOf(layout) == InputForm::kMixed ? 1 : 0, blocks, out});
   return out;
 }
 

@@ -83,6 +83,16 @@ internal sealed class SdkTests(string materials)
         Equal("cpu:0", model.GetExpertMap().Lookup(2, 3));
     }
 
+    public void QuantizeWritesAFileThatLoads()
+    {
+        string output = $"{materials}/模型.gguf";
+        Throws<OperationCanceledException>(() => Mx.Quantize(_mixtral, output, "F16", cancellationToken: new(true)));
+        Equal(false, File.Exists(output));
+        Mx.Quantize(_mixtral, output, "F16");
+        using var model = Model.Load(output);
+        Equal(true, model.Info.StoredBytes < _model.Info.StoredBytes);
+    }
+
     public void APluginLoadsAndPassesItsCheck()
     {
         Equal("example", Mx.LoadBackend($"{materials}/plugin.so"));

@@ -174,6 +174,16 @@ final class SdkTest {
   }
 
   @Test
+  void quantizeWritesFileThatLoads(@TempDir Path folder) {
+    Path output = folder.resolve("模型.gguf");
+    Mx.quantize(MIXTRAL, output.toString(), "F16");
+    try (Model model = Model.load(output)) {
+      assertEquals(MODEL.info().experts(), model.info().experts());
+      assertTrue(model.info().storedBytes() < MODEL.info().storedBytes());
+    }
+  }
+
+  @Test
   void pluginLoadsAndPassesItsCheck() {
     assertEquals("example", Mx.loadBackend(MATERIALS + "/plugin.so"));
     assertTrue(Mx.availableDevices().stream().anyMatch(d -> "example:0".equals(d.name())));

@@ -32,6 +32,13 @@ inline int __float2int_rn(float value) {
   return std::isnan(value) ? 0 : static_cast<int>(std::nearbyint(value));
 }
 inline uint4 __ldcs(const uint4* from) { return *from; }
+inline unsigned __byte_perm(unsigned low, unsigned high, unsigned selectors) {
+  const uint64_t bytes = uint64_t{high} << 32 | low;
+  unsigned picked = 0;
+  for (int i = 0; i < 4; ++i)
+    picked |= static_cast<unsigned>(bytes >> 8 * (selectors >> 4 * i & 7) & 0xFF) << 8 * i;
+  return picked;
+}
 inline int __dp4a(int a, int b, int sum) {
   for (int shift = 0; shift < 32; shift += 8) {
     sum += static_cast<int8_t>(a >> shift) * static_cast<int8_t>(b >> shift);

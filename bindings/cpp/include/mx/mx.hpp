@@ -71,6 +71,33 @@ std::string GetString(Function function, Arguments... arguments) {
   return Take<std::string>(Get<mx_buffer*>(function, arguments...));
 }
 
+// Runs `body` with the options' callback set to `progress`. What that throws comes out here.
+template <class Options, class Progress, class Body>
+auto WithProgress(Options& options, const Progress& progress, Body body) {
+  struct Call {
+    const Progress& progress;
+    std::exception_ptr thrown;
+  } call = {progress, nullptr};
+  if (progress) {
+    options.progress_user_data = &call;
+    options.progress = [](void* data, int64_t done, int64_t total) -> int32_t {
+      Call& self = *static_cast<Call*>(data);
+      try {
+        return self.progress(done, total) ? 0 : 1;
+      } catch (...) {
+        self.thrown = std::current_exception();
+        return 1;
+      }
+    };
+  }
+  try {
+    return body();
+  } catch (const Error&) {
+    if (call.thrown) std::rethrow_exception(call.thrown);
+    throw;
+  }
+}
+
 inline std::vector<mx_device_info> Devices(const mx_model* model) {
   std::vector<mx_device_info> devices(Get<int64_t>(mx_device_count, model));
   for (int64_t i = 0; i < std::ssize(devices); ++i) {
@@ -237,30 +264,17 @@ class Model : public detail::Handle<mx_model, mx_model_free> {
  private:
   template <class... Arguments>
   static mx_model* Load(mx_model_options options, const Progress& progress, Arguments... load) {
-    struct Call {
-      const Progress& progress;
-      std::exception_ptr thrown;
-    } call = {progress, nullptr};
-    if (progress) {
-      options.progress_user_data = &call;
-      options.progress = [](void* data, int64_t done, int64_t total) -> int32_t {
-        Call& self = *static_cast<Call*>(data);
-        try {
-          return self.progress(done, total) ? 0 : 1;
-        } catch (...) {
-          self.thrown = std::current_exception();
-          return 1;
-        }
-      };
-    }
-    try {
-      return detail::Get<mx_model*>(load..., &options);
-    } catch (const Error&) {
-      if (call.thrown) std::rethrow_exception(call.thrown);
-      throw;
-    }
+    return detail::WithProgress(options, progress,
+                                [&] { return detail::Get<mx_model*>(load..., &options); });
   }
 };
+
+inline void Quantize(const std::string& path, const std::string& output_path,
+                     mx_quantize_options options = MX_INIT(mx_quantize_options),
+                     const Model::Progress& progress = {}) {
+  detail::WithProgress(options, progress,
+                       [&] { Check(mx_quantize(path.c_str(), output_path.c_str(), &options)); });
+}
 
 struct Token {
   Token() = default;

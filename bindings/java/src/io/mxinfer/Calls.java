@@ -55,6 +55,16 @@ final class Calls {
     return time == null ? 0 : time.plusNanos(time.isNegative() ? -999_999 : 999_999).toMillis();
   }
 
+  /** Adds to a listener the check that lets an interrupt cancel its call. */
+  static LoadProgress interruptible(LoadProgress listener) {
+    return (doneBytes, totalBytes) -> {
+      if (Thread.currentThread().isInterrupted()) {
+        throw new MxException(MxException.Code.CANCELLED, "the thread was interrupted");
+      }
+      listener.report(doneBytes, totalBytes);
+    };
+  }
+
   static int length(int[] values) {
     return values == null ? 0 : values.length;
   }

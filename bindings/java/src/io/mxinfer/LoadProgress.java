@@ -1,8 +1,8 @@
 package io.mxinfer;
 
-/** Follows a model's loading. */
+/** Follows a model's loading or quantising. */
 @FunctionalInterface
 public interface LoadProgress {
-  /** Called on the loading thread. What it throws cancels the load, and comes out of it. */
+  /** Called on the calling thread. What it throws cancels the call, and comes out of it. */
   void report(long doneBytes, long totalBytes);
 }

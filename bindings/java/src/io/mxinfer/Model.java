@@ -25,7 +25,7 @@ public final class Model implements AutoCloseable {
     }
   }
 
-  /** Loads a Hugging Face folder, or an "org/name" that has already been downloaded. */
+  /** Loads a folder, a GGUF file, or an "org/name" that has already been downloaded. */
   public static Model load(String path) {
     return load(path, ModelOptions.DEFAULT);
   }
@@ -35,17 +35,17 @@ public final class Model implements AutoCloseable {
     return new Model(options, (struct, out) -> Native.mx_model_load(path, struct, out));
   }
 
-  /** Loads a Hugging Face folder. */
-  public static Model load(Path folder) {
-    return load(folder, ModelOptions.DEFAULT);
+  /** Loads a folder or a GGUF file. */
+  public static Model load(Path path) {
+    return load(path, ModelOptions.DEFAULT);
   }
 
-  /** Loads a Hugging Face folder with these options. */
-  public static Model load(Path folder, ModelOptions options) {
-    return load(folder.toString(), options);
+  /** Loads a folder or a GGUF file with these options. */
+  public static Model load(Path path, ModelOptions options) {
+    return load(path.toString(), options);
   }
 
-  /** Loads a model's uncompressed ZIP from part of an open file, which stays the caller's. */
+  /** Loads a GGUF file or uncompressed ZIP from part of an open file, which stays the caller's. */
   public static Model load(int descriptor, long offset, long length, ModelOptions options) {
     return new Model(
         options,

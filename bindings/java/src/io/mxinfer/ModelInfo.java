@@ -25,6 +25,7 @@ package io.mxinfer;
  * @param weightBytes memory for the weights
  * @param workspaceBytes memory for one pass
  * @param kvBytesPerToken memory for each token that a session holds
+ * @param minimumMemoryBytes the least memory limit that loads it, with its experts on disk
  * @param threads CPU threads
  * @param rank this process's rank
  * @param rankCount how many ranks share the experts
@@ -52,6 +53,7 @@ public record ModelInfo(
     long weightBytes,
     long workspaceBytes,
     long kvBytesPerToken,
+    long minimumMemoryBytes,
     long threads,
     long rank,
     long rankCount) {
@@ -80,6 +82,7 @@ public record ModelInfo(
         info.getWeight_bytes(),
         info.getWorkspace_bytes(),
         info.getKv_bytes_per_token(),
+        info.getMinimum_memory_bytes(),
         info.getThreads(),
         info.getRank(),
         info.getRank_count());

@@ -33,16 +33,9 @@ public final class ModelOptions {
         var struct = new mx_model_options()) {
       settings.accept(struct);
       struct.setExpert_map(map == null ? 0 : map.address);
-      struct.set_progress(this::report);
+      struct.set_progress(Calls.interruptible(progress));
       call.accept(struct);
     }
-  }
-
-  private void report(long doneBytes, long totalBytes) {
-    if (Thread.currentThread().isInterrupted()) {
-      throw new MxException(MxException.Code.CANCELLED, "loading was interrupted");
-    }
-    progress.report(doneBytes, totalBytes);
   }
 
   /** Collects settings. Their values are checked when a model is loaded. */

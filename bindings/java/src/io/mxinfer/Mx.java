@@ -2,7 +2,7 @@ package io.mxinfer;
 
 import java.util.List;
 
-/** What belongs to the whole process: the version, the devices and the plugins. */
+/** What needs no loaded model: the version, quantising, the devices and the plugins. */
 public final class Mx {
   /**
    * The result of the conformance suite.
@@ -22,6 +22,22 @@ public final class Mx {
   /** Reads a size as people type it, such as "512M" or "1.5G". Units are powers of 1024. */
   public static long parseSize(String text) {
     return Calls.output(out -> Native.mx_parse_size(Utf8.terminated(text), out));
+  }
+
+  /** Writes whatever {@link Model#load} takes as one GGUF file, of a type such as "Q4_K_M". */
+  public static void quantize(String path, String outputPath, String type) {
+    quantize(path, outputPath, type, 0, (done, total) -> {});
+  }
+
+  /** Likewise, on this many threads, or 0 for the default. Interrupting the thread cancels it. */
+  public static void quantize(
+      String path, String outputPath, String type, int threads, LoadProgress progress) {
+    try (var options = new mx_quantize_options()) {
+      options.setType(type);
+      options.setThreads(threads);
+      options.set_progress(Calls.interruptible(progress));
+      Native.mx_quantize(path, outputPath, options);
+    }
   }
 
   /** Returns the devices that a model could be given. */

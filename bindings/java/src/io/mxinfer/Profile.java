@@ -33,8 +33,12 @@ public final class Profile implements AutoCloseable {
    * @param name such as "cpu:0"
    * @param rows how many times a token went through one of its experts
    * @param seconds how long that took
+   * @param cacheHits for the disk, how often a pass found an expert in the cache
+   * @param cacheMisses how often it did not
+   * @param bytesRead what was read for those
    */
-  public record DeviceStatistics(String name, long rows, double seconds) {}
+  public record DeviceStatistics(
+      String name, long rows, double seconds, long cacheHits, long cacheMisses, long bytesRead) {}
 
   /**
    * A planned map. Closing the plan closes the map.
@@ -177,7 +181,13 @@ public final class Profile implements AutoCloseable {
     try (var self = handle.lease();
         var device = new mx_device_statistics()) {
       Native.mx_profile_get_device(self.address, index, device);
-      return new DeviceStatistics(device.getName(), device.getRows(), device.getSeconds());
+      return new DeviceStatistics(
+          device.getName(),
+          device.getRows(),
+          device.getSeconds(),
+          device.getCache_hits(),
+          device.getCache_misses(),
+          device.getBytes_read());
     }
   }
 }

@@ -1,0 +1,197 @@
+// Panels of a checkpoint's own blocks. Such a panel is its rows' common form (see dtype.h),
+// interleaved word by word.
+#if defined(MX_BACKENDS_CPU_STORED_BLOCKS_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef MX_BACKENDS_CPU_STORED_BLOCKS_INL_H
+#undef MX_BACKENDS_CPU_STORED_BLOCKS_INL_H
+#else
+#define MX_BACKENDS_CPU_STORED_BLOCKS_INL_H
+#endif
+
+#include "backends/cpu/quantized-inl.h"
+#include "checkpoint/blocks.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace mx::cpu::HWY_NAMESPACE {
+
+HWY_INLINE Ints LoadWord(const std::byte* words, int64_t index) {
+  return hn::LoadU(kInts, reinterpret_cast<const int32_t*>(words + index * kVectorBytes));
+}
+
+struct Groups {
+  Floats scale;
+  Floats min;
+};
+
+// What the arithmetic on a block depends on, once its levels are bytes.
+struct BlockKind {
+  int dot_bits;  // for BlockDot
+  int groups;
+  // Otherwise the levels are signed, or have the zero that ActivationBlock::offset repays.
+  bool has_min;
+
+  static constexpr BlockKind Of(const Scheme& scheme) {
+    constexpr bool kWideCostsMore = HWY_ARCH_X86 && HWY_TARGET != HWY_AVX3_DL;
+    if (scheme.is_signed()) return {8, 1, false};
+    return {scheme.bits > 4 && kWideCostsMore ? 7 : 4, scheme.groups(), scheme.zero != 8};
+  }
+};
+
+template <DType kType>
+class StoredBlock {
+ public:
+  static constexpr Scheme kScheme = InfoOf(kType).scheme;
+  static constexpr BlockKind kKind = BlockKind::Of(kScheme);
+
+  HWY_INLINE StoredBlock(const std::byte* panel, int64_t block)
+      : index_(static_cast<int>(block & (kRunBlocks - 1))),
+        header_(panel + (block >> 3) * SplitWords(kScheme, kRunBlocks * kBlock) * kVectorBytes),
+        levels_(header_ +
+                (kScheme.header_words() + int64_t{index_} * kScheme.bits) * kVectorBytes) {}
+
+  HWY_INLINE Ints Step(int step) const {
+    constexpr int kLow = LowPlaneBits(kScheme.bits);
+    Ints levels = Plane<kLow, 0>(levels_, step);
+    if constexpr (kScheme.bits > kLow) {
+      levels = levels | Plane<kScheme.bits - kLow, kLow>(levels_ + kLow * kVectorBytes, step);
+    }
+    if constexpr (kScheme.codebook != Codebook::kNone) levels = LookUp(levels);
+    return levels;
+  }
+
+  // As GroupOf, but with the scheme's zero in the min.
+  HWY_INLINE Groups Group(int half) const {
+    constexpr Scales kScales = kScheme.scales;
+    const int pair = 4 + 2 * index_;
+    const auto with_zero = [](Floats scale)
+                               HWY_ATTR { return Groups{scale, scale * Splat(kScheme.zero)}; };
+    if constexpr (kScales == Scales::kF16) {
+      return with_zero(Half(index_));
+    } else if constexpr (kScales == Scales::kF16AndMin) {
+      return {Half(2 * index_), hn::Neg(Half(2 * index_ + 1))};
+    } else if constexpr (kScales == Scales::kF16AndZero) {
+      return {Half(index_), Half(index_) * Byte(16 + index_)};
+    } else if constexpr (kScales == Scales::kPowerOfTwo) {
+      const Ints exponent = hn::ShiftRight<1>(AtTop(index_)) & hn::Set(kInts, 0x7F800000);
+      return with_zero(hn::BitCast(kFloats, exponent) * Splat(0.5F));
+    } else if constexpr (kScales == Scales::kByte) {
+      return with_zero(Half(0) * Byte(4 + index_));
+    } else if constexpr (kScales == Scales::kByteAndMin) {
+      return {Half(0) * Byte(pair), Half(1) * Byte(pair + 1)};
+    } else if constexpr (kScales == Scales::kBytePerHalf) {
+      return with_zero(Half(0) * Byte(pair + half));
+    } else {
+      const Ints both = AtTop(pair + half);
+      return {Half(0) * hn::ConvertTo(kFloats, hn::ShiftRight<24>(both) & hn::Set(kInts, 15)),
+              Half(1) * hn::ConvertTo(kFloats, hn::ShiftRight<28>(both) & hn::Set(kInts, 15))};
+    }
+  }
+
+ private:
+  // A step's bits from one plane, moved to bit kTo of each byte.
+  template <int kWidth, int kTo>
+  static HWY_INLINE Ints Plane(const std::byte* words, int step) {
+    const Ints word = LoadWord(words, step % kWidth);
+    if constexpr (kWidth == 8) return word;
+    const int from = step / kWidth * kWidth;
+    constexpr auto kMask = static_cast<int32_t>((((1U << kWidth) - 1) << kTo) * 0x01010101U);
+    return (from >= kTo ? hn::ShiftRightSame(word, from - kTo)
+                        : hn::ShiftLeftSame(word, kTo - from)) &
+           hn::Set(kInts, kMask);
+  }
+
+  static HWY_INLINE Ints LookUp(Ints codes) {
+    alignas(16) static constexpr std::array<int8_t, 16> kTable = LevelsOf(kScheme.codebook);
+#if HWY_TARGET == HWY_SCALAR
+    auto bytes = std::bit_cast<std::array<int8_t, 4>>(hn::GetLane(codes));
+    for (int8_t& byte : bytes) byte = kTable[byte];
+    return hn::Set(kInts, std::bit_cast<int32_t>(bytes));
+#else
+    const hn::Repartition<int8_t, decltype(kInts)> bytes;
+    return hn::TableLookupBytes(hn::LoadDup128(bytes, kTable.data()), codes);
+#endif
+  }
+
+  HWY_INLINE Ints AtTop(int byte) const {
+    return hn::ShiftLeftSame(LoadWord(header_, byte >> 2), 24 - 8 * (byte & 3));
+  }
+  HWY_INLINE Floats Byte(int index) const {
+    return hn::ConvertTo(kFloats, hn::ShiftRight<24>(AtTop(index)));
+  }
+  HWY_INLINE Floats Half(int index) const {
+    return F16::WidenLowBits(hn::ShiftRightSame(LoadWord(header_, index >> 1), 16 * (index & 1)));
+  }
+
+  int index_;
+  const std::byte* header_;
+  const std::byte* levels_;
+};
+
+// A block with its levels as bytes and its scales as floats. Several inputs share the work of
+// opening it, and all types of a kind share their kernels.
+template <BlockKind kOfKind>
+class OpenBlock {
+ public:
+  static constexpr BlockKind kKind = kOfKind;
+  static constexpr int kGroupVectors = kKind.has_min ? 2 : 1;
+  static constexpr int64_t kBytes = (kSteps + kKind.groups * kGroupVectors) * kVectorBytes;
+
+  HWY_INLINE OpenBlock(const std::byte* panel, int64_t block) : words_(panel + block * kBytes) {}
+
+  HWY_INLINE Ints Step(int step) const { return LoadWord(words_, step); }
+  HWY_INLINE Groups Group(int half) const {
+    const int at = kSteps + half * kGroupVectors;
+    return {hn::BitCast(kFloats, LoadWord(words_, at)),
+            hn::BitCast(kFloats, LoadWord(words_, at + kGroupVectors - 1))};
+  }
+
+  template <class Stored>
+  static HWY_INLINE void Write(const Stored& block, std::byte* to) {
+    auto* out = reinterpret_cast<float*>(to);
+    MX_UNROLL
+    for (int step = 0; step < kSteps; ++step, out += kLanes)
+      Store(hn::BitCast(kFloats, block.Step(step)), out);
+    MX_UNROLL
+    for (int half = 0; half < kKind.groups; ++half, out += kGroupVectors * kLanes) {
+      const Groups group = block.Group(half);
+      Store(group.scale, out);
+      if (kKind.has_min) Store(group.min, out + kLanes);
+    }
+  }
+
+ private:
+  const std::byte* words_;
+};
+
+// The format of a panel of either kind of block.
+template <class BlockType, template <int> class DotProduct>
+struct PanelOf {
+  using Block = BlockType;
+  using Dot = DotProduct<Block::kKind.dot_bits>;
+  using Opened = PanelOf<OpenBlock<Block::kKind>, DotProduct>;
+};
+
+template <class Format>
+concept PlainFormat = requires { typename Format::Block; };
+
+template <template <class> class Job, template <int> class Dot, class... Arguments>
+void WithBlocksAndDot(DType type, const Arguments&... arguments) {
+  constexpr auto kFirst = static_cast<size_t>(DType::kQ4Zero);
+  static constexpr auto kJobs = []<size_t... kIndex>(std::index_sequence<kIndex...>) {
+    return std::array{&Job<PanelOf<StoredBlock<static_cast<DType>(kFirst + kIndex)>, Dot>>::Run...};
+  }(std::make_index_sequence<kDTypes.size() - kFirst>());
+  kJobs[static_cast<size_t>(type) - kFirst](arguments...);
+}
+
+// As WithFormat, for a type that has blocks.
+template <template <class> class Job, class... Arguments>
+void WithBlocks(DType type, const Arguments&... arguments) {
+#if HWY_TARGET == HWY_NEON
+  if (HasSdot()) return WithBlocksAndDot<Job, BlockDotWithSdot>(type, arguments...);
+#endif
+  WithBlocksAndDot<Job, BlockDot>(type, arguments...);
+}
+
+}  // namespace mx::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

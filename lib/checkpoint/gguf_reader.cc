@@ -1,0 +1,230 @@
+#include <algorithm>
+#include <cstring>
+#include <iomanip>
+#include <utility>
+
+#include <nlohmann/json.hpp>
+
+#include "checkpoint/gguf.h"
+
+namespace mx {
+namespace {
+
+constexpr int64_t kMaxGgufHeaderBytes = 128 << 20;
+// Of keys, list items and tensors together.
+constexpr int64_t kMaxGgufItems = 1 << 22;
+constexpr int64_t kMaxParts = 9999;
+
+// The types that mx does not run, so that they can be refused by name.
+constexpr std::pair<uint32_t, std::string_view> kOtherTypes[] = {
+    {9, "Q8_1"},   {15, "Q8_K"},  {16, "IQ2_XXS"}, {17, "IQ2_XS"}, {18, "IQ3_XXS"}, {19, "IQ1_S"},
+    {21, "IQ3_S"}, {22, "IQ2_S"}, {24, "I8"},      {25, "I16"},    {26, "I32"},     {27, "I64"},
+    {28, "F64"},   {29, "IQ1_M"}, {34, "TQ1_0"},   {35, "TQ2_0"},  {40, "NVFP4"}};
+
+std::string TypeName(uint32_t id) {
+  for (const DTypeInfo& info : kDTypes) {
+    if (std::cmp_equal(info.gguf_id, id)) return std::string(info.name);
+  }
+  const auto* other =
+      std::ranges::find(kOtherTypes, id, [](const auto& type) { return type.first; });
+  return other == std::end(kOtherTypes) ? Concat("number ", id) : std::string(other->second);
+}
+
+class HeaderReader {
+ public:
+  explicit HeaderReader(const File& file) : file_(file) {}
+
+  int64_t position() const { return position_; }
+
+  [[noreturn]] void FailCut() const {
+    Fail(Code::kBadFile, file_.name(), " is cut short, at ", file_.size(),
+         " bytes; download it again");
+  }
+
+  // Valid until the next call.
+  std::string_view Bytes(uint64_t count) {
+    constexpr int64_t kReadAhead = 256 << 10;
+    if (std::cmp_greater(count, file_.size() - position_)) FailCut();
+    const auto size = static_cast<int64_t>(count);
+    if (size > kMaxGgufHeaderBytes - position_) {
+      Fail(Code::kBadFile, file_.name(), " has a header of more than the limit of ",
+           kMaxGgufHeaderBytes, " bytes");
+    }
+    if (position_ + size > window_start_ + std::ssize(window_)) {
+      window_start_ = position_;
+      window_.resize(std::min(size + kReadAhead, file_.size() - position_));
+      file_.ReadAt(position_, std::as_writable_bytes(std::span(window_)));
+    }
+    return std::string_view(window_).substr(
+        std::exchange(position_, position_ + size) - window_start_, size);
+  }
+
+  template <class Number>
+  Number Read() {
+    Number value{};
+    std::memcpy(&value, Bytes(sizeof value).data(), sizeof value);
+    return value;
+  }
+
+  std::string String() { return std::string(Bytes(Read<uint64_t>())); }
+
+  int64_t Count() {
+    const auto count = Read<uint64_t>();
+    if (std::cmp_greater(count, kMaxGgufItems - items_)) {
+      Fail(Code::kBadFile, file_.name(), " lists more items than the limit of ", kMaxGgufItems);
+    }
+    items_ += static_cast<int64_t>(count);
+    return static_cast<int64_t>(count);
+  }
+
+  nlohmann::json Value(const std::string& key) {
+    const auto type = Read<uint32_t>();
+    if (type != static_cast<uint32_t>(GgufValue::kArray)) return Scalar(type, key);
+    const auto item_type = Read<uint32_t>();
+    if (item_type == static_cast<uint32_t>(GgufValue::kU8)) {
+      const std::string_view bytes = Bytes(Read<uint64_t>());
+      return nlohmann::json::binary({bytes.begin(), bytes.end()});
+    }
+    nlohmann::json list = nlohmann::json::array();
+    for (int64_t left = Count(); left > 0; --left) list.push_back(Scalar(item_type, key));
+    return list;
+  }
+
+ private:
+  nlohmann::json Scalar(uint32_t type, const std::string& key) {
+    switch (static_cast<GgufValue>(std::min(type, 255U))) {
+      case GgufValue::kU8:
+        return Read<uint8_t>();
+      case GgufValue::kI8:
+        return Read<int8_t>();
+      case GgufValue::kU16:
+        return Read<uint16_t>();
+      case GgufValue::kI16:
+        return Read<int16_t>();
+      case GgufValue::kU32:
+        return Read<uint32_t>();
+      case GgufValue::kI32:
+        return Read<int32_t>();
+      case GgufValue::kU64:
+        return Read<uint64_t>();
+      case GgufValue::kI64:
+        return Read<int64_t>();
+      case GgufValue::kF32:
+        return Read<float>();
+      case GgufValue::kF64:
+        return Read<double>();
+      case GgufValue::kBool:
+        return Read<uint8_t>() != 0;
+      case GgufValue::kString:
+        return String();
+      default:
+        Fail(Code::kBadFile, file_.name(), ": ", key.substr(0, 100), " has a value of type ", type,
+             ", which is unknown or a list of lists");
+    }
+  }
+
+  const File& file_;
+  int64_t position_ = 0;
+  int64_t items_ = 0;
+  int64_t window_start_ = 0;
+  std::string window_;
+};
+
+// The offset is left counting from the start of the data.
+void ReadTensorRecord(HeaderReader& reader, const std::shared_ptr<const File>& file,
+                      TensorIndex& tensors) {
+  constexpr uint32_t kMaxRank = 4;
+  const std::string name = reader.String();
+  const auto bounded = [&](uint64_t value, uint64_t max) {
+    if (value > max)
+      Fail(Code::kBadFile, file->name(), ": the record of tensor ", name.substr(0, 100),
+           " is damaged");
+    return static_cast<int64_t>(value);
+  };
+  StoredTensor tensor = {file->name(), file, 0, "",
+                         Shape(bounded(reader.Read<uint32_t>(), kMaxRank))};
+  std::generate(tensor.shape.rbegin(), tensor.shape.rend(),
+                [&] { return bounded(reader.Read<uint64_t>(), INT32_MAX); });
+  tensor.type_name = TypeName(reader.Read<uint32_t>());
+  tensor.offset = bounded(reader.Read<uint64_t>(), uint64_t{1} << 48);
+  if (!tensors.emplace(name, std::move(tensor)).second) {
+    Fail(Code::kBadFile, file->name(), " has the tensor ", name, " twice");
+  }
+}
+
+// Tensors of other types are refused by name if the model asks for them.
+int64_t KnownBytes(const std::string& name, const StoredTensor& tensor) {
+  const std::optional<DType> type = FindDType(tensor.type_name);
+  if (!type) return 0;
+  const DTypeInfo& info = InfoOf(*type);
+  if ((tensor.shape.empty() ? 1 : tensor.shape.back()) % info.values != 0) {
+    Fail(Code::kBadFile, tensor.file_name, ": the rows of tensor ", name,
+         " are not whole blocks of ", info.name);
+  }
+  return CheckedProduct(CountValues(tensor.shape) / info.values, info.bytes);
+}
+
+std::string PartEnding(int64_t index, int64_t count) {
+  return Concat("-", std::setfill('0'), std::setw(5), index + 1, "-of-", std::setw(5), count,
+                ".gguf");
+}
+
+}  // namespace
+
+Gguf ReadGguf(const std::shared_ptr<const File>& file) {
+  HeaderReader reader(*file);
+  if (reader.Bytes(kGgufMagic.size()) != kGgufMagic)
+    Fail(Code::kBadFile, file->name(), " is not a GGUF file");
+  if (const auto version = reader.Read<uint32_t>(); version != 2 && version != 3) {
+    if (version % 65536 == 0) Fail(Code::kUnsupported, file->name(), " is for big-endian machines");
+    Fail(Code::kUnsupported, file->name(), " is GGUF version ", version, "; mx reads 2 and 3");
+  }
+  const int64_t tensor_count = reader.Count();
+  nlohmann::json values = nlohmann::json::object();
+  for (int64_t left = reader.Count(); left > 0; --left) {
+    const std::string key = reader.String();
+    if (!values.emplace(key, reader.Value(key)).second)
+      Fail(Code::kBadFile, file->name(), " has the key ", key, " twice");
+  }
+  Gguf gguf = {Json::Of(std::move(values), file->name()), {}};
+  for (int64_t i = 0; i < tensor_count; ++i) ReadTensorRecord(reader, file, gguf.tensors);
+
+  const Json alignment = gguf.metadata["general.alignment"];
+  const int64_t data_start =
+      RoundUp(reader.position(), alignment ? alignment.Integer(1, 1 << 24) : kGgufAlignment);
+  for (auto& [name, tensor] : gguf.tensors) {
+    tensor.offset += data_start;
+    if (KnownBytes(name, tensor) > file->size() - tensor.offset) reader.FailCut();
+  }
+  return gguf;
+}
+
+Gguf ReadGgufParts(const std::shared_ptr<const File>& file) {
+  Gguf whole = ReadGguf(file);
+  const Json stated = whole.metadata["split.count"];
+  const int64_t count = stated ? stated.Integer(0, kMaxParts) : 0;
+  if (count <= 1) return whole;
+  const int64_t own = whole.metadata["split.no"].Integer(0, count - 1);
+  const std::string ending = PartEnding(own, count);
+  if (!file->name().ends_with(ending)) {
+    Fail(Code::kNotFound, file->name(), " is part ", own + 1, " of ", count,
+         "; the others are found by name, so its own must end in ", ending);
+  }
+  const std::string stem = file->name().substr(0, file->name().size() - ending.size());
+  for (int64_t index = 0; index < count; ++index) {
+    if (index == own) continue;
+    const std::string name = stem + PartEnding(index, count);
+    if (!Exists(name))
+      Fail(Code::kNotFound, name, ", part ", index + 1, " of ", count, ", is missing");
+    Gguf part = ReadGguf(std::make_shared<File>(name));
+    part.metadata["split.no"].Integer(index, index);
+    if (index == 0) whole.metadata = part.metadata;
+    whole.tensors.merge(part.tensors);
+    if (part.tensors.empty()) continue;
+    Fail(Code::kBadFile, name, " has the tensor ", part.tensors.begin()->first,
+         ", as another part does");
+  }
+  return whole;
+}
+
+}  // namespace mx

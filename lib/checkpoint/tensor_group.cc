@@ -1,0 +1,48 @@
+#include "checkpoint/tensor_group.h"
+
+namespace mx {
+
+const StoredTensor& TensorGroup::Find(std::string_view suffix) const {
+  const auto found = tensors_.find(Concat(stem_, suffix));
+  if (found == tensors_.end()) Fail(Code::kBadFile, Label(suffix), " is missing");
+  file_name_ = found->second.file_name;
+  return found->second;
+}
+
+std::string TensorGroup::Label(std::string_view suffix) const {
+  return Concat(file_name_, ": tensor ", stem_, suffix);
+}
+
+Shape TensorGroup::ShapeOf(std::string_view suffix, size_t rank) const {
+  const Shape& shape = Find(suffix).shape;
+  if (shape.size() < rank || CountValues(shape) == 0) {
+    Fail(Code::kBadFile, Label(suffix), " has shape ", FormatShape(shape),
+         ", which is not a matrix");
+  }
+  return shape;
+}
+
+StoredTensor TensorGroup::Take(std::string_view suffix, std::string_view type, const Shape& shape) {
+  StoredTensor tensor = Find(suffix);
+  if (tensor.type_name != type || tensor.shape != shape) {
+    Fail(Code::kBadFile, Label(suffix), " is ", tensor.type_name, " ", FormatShape(tensor.shape),
+         ", but its quantisation calls for ", type, " ", FormatShape(shape));
+  }
+  Drop(suffix);
+  return tensor;
+}
+
+MatrixSource TensorGroup::TakeFloats(std::string_view suffix, const Shape& shape) {
+  const DType type = FindDType(Find(suffix).type_name).value_or(DType::kF32);
+  const StoredTensor tensor = Take(suffix, InfoOf(type).name, shape);
+  return {tensor.bytes, tensor.offset, type, CountValues(shape), 1};
+}
+
+void TensorGroup::Put(std::string_view suffix, std::shared_ptr<const ByteSource> bytes, DType type,
+                      Shape shape) {
+  if (Has(suffix)) Fail(Code::kBadFile, Label(suffix), " is there both quantised and not");
+  tensors_[Concat(stem_, suffix)] = {file_name_, std::move(bytes), 0,
+                                     std::string(InfoOf(type).name), std::move(shape)};
+}
+
+}  // namespace mx

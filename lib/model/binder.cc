@@ -1,0 +1,60 @@
+#include "model/binder.h"
+
+#include <algorithm>
+
+#include "backends/random_matrix.h"
+#include "base/error.h"
+
+namespace mx {
+
+Binder::Binder(DType assumed, const std::vector<std::string>& present) : assumed_(assumed) {
+  for (const std::string& name : present) index_[name];
+}
+
+MatrixSource Binder::Take(const std::string& name, const Shape& shape) {
+  MatrixSource source = {nullptr, 0, assumed_.value_or(DType::kF32),
+                         CountValues(shape) / shape.back(), shape.back()};
+  const auto entry = index_.extract(name);
+  if (assumed_) {
+    source = RandomMatrix(source, made_up_.size() + 1);
+    made_up_.push_back({name, shape, source.file.get()});
+    return source;
+  }
+
+  if (!entry) {
+    // Saving a wrapped model puts "module." or "_orig_mod." before every name.
+    const auto wrapped = std::ranges::find_if(
+        index_, [&](const auto& other) { return other.first.ends_with("." + name); });
+    Fail(Code::kBadFile, checkpoint_, " lacks the tensor ", name,
+         wrapped == index_.end()
+             ? ""
+             : Concat("; it has ", wrapped->first, ", so save it without that prefix"));
+  }
+  const StoredTensor& tensor = entry.mapped();
+  const std::string label = Concat(tensor.file_name, ": tensor ", name);
+  const std::optional<DType> type = FindDType(tensor.type_name);
+  if (!type) {
+    Fail(Code::kUnsupported, label, " has type ", tensor.type_name, "; mx reads ",
+         JoinNames(kDTypes, [](const DTypeInfo& info) { return info.name; }));
+  }
+  if (tensor.shape != shape) {
+    Fail(Code::kBadFile, label, " has shape ", FormatShape(tensor.shape),
+         ", but the config calls for ", FormatShape(shape));
+  }
+  return {tensor.bytes, tensor.offset, *type, source.rows, source.columns};
+}
+
+void Binder::RefuseLeftovers() const {
+  for (const auto& [name, tensor] : index_) {
+    // Early conversions saved these, which transformers does not read either.
+    if (name.ends_with("rotary_emb.inv_freq") ||
+        name.ends_with("EncDecAttention.relative_attention_bias.weight") ||
+        name.ends_with("cross_attn_rel_b.weight")) {
+      continue;
+    }
+    Fail(Code::kUnsupported, tensor.file_name, ": tensor ", name,
+         " has no place in the model that the config describes");
+  }
+}
+
+}  // namespace mx

@@ -1,0 +1,109 @@
+#include "runtime/quantizer.h"
+
+#include <algorithm>
+#include <vector>
+
+#include <nlohmann/json.hpp>
+
+#include "base/error.h"
+#include "base/thread_team.h"
+#include "checkpoint/rounding.h"
+#include "model/dialects.h"
+#include "model/gguf_config.h"
+#include "model/recipes.h"
+#include "text/gguf_vocabulary.h"
+
+namespace mx {
+namespace {
+
+nlohmann::json MetadataFor(const Blueprint& blueprint, const Recipe& recipe) {
+  const Checkpoint& checkpoint = blueprint.checkpoint;
+  nlohmann::json metadata;
+  DescribeModelForGguf(blueprint.spec, ConfigOf(checkpoint), metadata);
+  if (const Folder* folder = checkpoint.folder()) {
+    DescribeTokenizerForGguf(*folder, blueprint.spec.vocabulary, metadata);
+    if (const Json sampling = GenerationConfigOf(checkpoint))
+      metadata[kGenerationConfigKey] = sampling.Text();
+  } else {
+    checkpoint.settings().ForEachMember([&](const std::string& key, const Json& value) {
+      if (key.starts_with("tokenizer.") || key.starts_with("general.") || key.starts_with("mx."))
+        metadata[key] = value.Value();
+    });
+    metadata.erase("general.alignment");
+  }
+  metadata["general.file_type"] = recipe.file_type;
+  metadata["general.quantization_version"] = 2U;
+  return metadata;
+}
+
+void RoundRows(const MatrixSource& rows, const GgufTensor& tensor, std::byte* out) {
+  if (rows.type == tensor.type) return rows.Read(out);
+  std::vector<float> values(rows.size());
+  rows.ReadAsFloats(values.data());
+  if (!AllFinite(values))
+    Fail(Code::kNumeric, "tensor ", tensor.name, " has a value that is not finite");
+  try {
+    RoundValues(tensor.type, values.data(), rows.size(), out);
+  } catch (const Error& error) {
+    Fail(error.code(), "tensor ", tensor.name, " cannot be ", InfoOf(tensor.type).name, ": ",
+         error.what());
+  }
+}
+
+void WriteMatrix(const MatrixSource& matrix, const GgufTensor& tensor, const Crew& crew,
+                 AppendBytes append, LoadProgress progress) {
+  constexpr int64_t kStripValues = 16 << 10;
+  const int64_t strip = CeilDiv(kStripValues, matrix.columns);
+  const int64_t batch = strip * 128 * crew.size();
+  const int64_t row_bytes = StoredBytes(tensor.type, matrix.columns);
+  std::string rounded;
+  for (int64_t first = 0; first < matrix.rows; first += batch) {
+    const MatrixSource part = matrix.Slice(first, std::min(batch, matrix.rows - first));
+    rounded.resize(part.rows * row_bytes);
+    crew.ParallelFor(part.rows, strip, [&](int64_t begin, int64_t end, int) {
+      for (int64_t row = begin; row < end; row += strip) {
+        RoundRows(part.Slice(row, std::min(strip, end - row)), tensor,
+                  reinterpret_cast<std::byte*>(&rounded[row * row_bytes]));
+      }
+    });
+    append(rounded);
+    progress(part.bytes());
+  }
+}
+
+}  // namespace
+
+void Quantize(const Checkpoint& checkpoint, std::string_view recipe_name,
+              const ModelOptions& options, const Path& output) {
+  const Recipe& recipe = Recipe::Find(recipe_name);
+  if (IsSameFile(checkpoint.name(), output)) {
+    Fail(Code::kInvalidArgument, output.string(),
+         " is the model itself; rounding cannot be undone, so choose another name");
+  }
+  const Blueprint blueprint = Blueprint::Read(checkpoint, options, /*config_is_enough=*/false);
+  const std::vector<TensorParts> sources = ListForGguf(blueprint.spec, blueprint.sources);
+  std::vector<GgufTensor> tensors;
+  int64_t total_bytes = 0;
+  for (const TensorParts& source : sources) {
+    tensors.push_back(
+        {source.name,
+         recipe.TypeOf(source, blueprint.spec, static_cast<bool>(blueprint.sources.head)),
+         source.shape});
+    for (const MatrixSource& part : source.parts) total_bytes += part.bytes();
+  }
+  const std::string header = GgufHeader(MetadataFor(blueprint, recipe), tensors);
+
+  ProgressCounter counter(options, total_bytes);
+  const auto progress = [&](int64_t bytes) { counter.Add(bytes); };
+  ThreadTeam team(blueprint.options.threads);
+  WriteFileAtomically(output, [&](AppendBytes append) {
+    append(header);
+    for (size_t i = 0; i < tensors.size(); ++i) {
+      for (const MatrixSource& part : sources[i].parts)
+        WriteMatrix(part, tensors[i], Crew(team), append, progress);
+      append(std::string(RoundUp(tensors[i].bytes(), kGgufAlignment) - tensors[i].bytes(), '\0'));
+    }
+  });
+}
+
+}  // namespace mx

@@ -1,0 +1,179 @@
+#include <string>
+#include <vector>
+
+#include <google/protobuf/stubs/strutil.h>
+#include <sentencepiece_model.pb.h>
+#include <nlohmann/json.hpp>
+
+#include "base/error.h"
+#include "text/gguf_vocabulary.h"
+#include "text/sentencepiece_tokenizer.h"
+#include "text/text_pipeline.h"
+#include "text/word_rules.h"
+
+namespace mx {
+namespace {
+
+class VocabularyWriter {
+ public:
+  VocabularyWriter(int64_t size, nlohmann::json& metadata) : metadata_(metadata) {
+    for (int64_t id = 0; id < size; ++id) texts_.push_back(Concat("[PAD", id, "]"));
+    types_.resize(size, static_cast<int32_t>(TokenType::kUnused));
+    scores_.resize(size, -1e9F);
+  }
+
+  void AddSentencePiece(const File& file, const Folder& folder) {
+    sentencepiece::ModelProto model;
+    model.ParseFromString(file.ReadAll(kMaxSentencePieceBytes));
+    Key("model") =
+        model.trainer_spec().model_type() == sentencepiece::TrainerSpec::UNIGRAM ? "t5" : "llama";
+    for (int32_t id = 0; id < model.pieces_size(); ++id) {
+      Set(id, model.pieces(id).piece(), static_cast<TokenType>(model.pieces(id).type()));
+      SetScore(id, model.pieces(id).score());
+    }
+    for (const AddedToken& token : ReadAddedTokens(folder)) SetAdded(token);
+    const sentencepiece::NormalizerSpec& normalizer = model.normalizer_spec();
+    Key("add_space_prefix") = normalizer.add_dummy_prefix();
+    Key("remove_extra_whitespaces") = normalizer.remove_extra_whitespaces();
+    SetCharacterMap(normalizer.precompiled_charsmap());
+  }
+
+  void AddJson(const Json& file) {
+    metadata_[kWholeTokenizerKey] = file.Text();
+    const TextPipeline pipeline(file["normalizer"], file["pre_tokenizer"]);
+    if (!pipeline.byte_level()) Key("add_space_prefix") = pipeline.prefixes_space();
+    if (file["model"]["vocab"].IsArray()) {
+      AddUnigram(file);
+    } else {
+      AddBpe(file, pipeline.byte_level());
+    }
+    file["added_tokens"].ForEachItem([&](const Json& entry) {
+      SetAdded(AddedToken::FromJson(entry, ParseTokenId(entry["id"])));
+    });
+  }
+
+  void Finish(const Tokenizer& tokenizer) {
+    Key("tokens") = texts_;
+    Key("token_type") = types_;
+    if (Key("model") != "gpt2") Key("scores") = scores_;
+    Key("add_bos_token") = tokenizer.adds_bos();
+    if (const auto bos = tokenizer.bos(); bos && Holds(*bos))
+      Key("bos_token_id") = static_cast<uint32_t>(*bos);
+  }
+
+ private:
+  nlohmann::json& Key(std::string_view name) { return metadata_[Concat("tokenizer.ggml.", name)]; }
+  bool Holds(int32_t id) const { return id < std::ssize(texts_); }
+
+  void Set(int32_t id, const std::string& text, TokenType type) {
+    if (!Holds(id)) return;
+    texts_[id] = text;
+    types_[id] = static_cast<int32_t>(type);
+    if (type == TokenType::kUnknown) Key("unknown_token_id") = static_cast<uint32_t>(id);
+  }
+
+  void SetScore(int32_t id, double score) {
+    if (Holds(id)) scores_[id] = std::max(scores_[id], static_cast<float>(score));
+  }
+
+  void SetAdded(const AddedToken& token) {
+    const bool is_own = Holds(token.id) && texts_[token.id] == token.content;
+    if (is_own && types_[token.id] != static_cast<int32_t>(TokenType::kNormal)) return;
+    Set(token.id, token.content, token.control ? TokenType::kControl : TokenType::kUserDefined);
+  }
+
+  void SetCharacterMap(const std::string& map) {
+    if (!map.empty())
+      Key("precompiled_charsmap") = nlohmann::json::binary({map.begin(), map.end()});
+  }
+
+  void AddUnigram(const Json& file) {
+    Key("model") = "t5";
+    Key("remove_extra_whitespaces") = true;
+    int32_t id = 0;
+    file["model"]["vocab"].ForEachItem([&](const Json& entry) {
+      Set(id, entry.Item(0).String(),
+          file["model"]["unk_id"].NumberOr(-1) == id ? TokenType::kUnknown : TokenType::kNormal);
+      SetScore(id++, entry.Item(1).Number());
+    });
+    const auto take_map = [&](const Json& step) {
+      std::string map;
+      google::protobuf::Base64Unescape(step["precompiled_charsmap"].StringOr(""), &map);
+      SetCharacterMap(map);
+    };
+    take_map(file["normalizer"]);
+    file["normalizer"]["normalizers"].ForEachItem(take_map);
+  }
+
+  void AddBpe(const Json& file, bool byte_level) {
+    const Json model = file["model"];
+    const std::string unknown = model["unk_token"].StringOr("");
+    model["vocab"].ForEachMember([&](const std::string& text, const Json& id) {
+      Set(ParseTokenId(id), text,
+          byte_level             ? TokenType::kNormal
+          : text == unknown      ? TokenType::kUnknown
+          : ParseBytePiece(text) ? TokenType::kByte
+                                 : TokenType::kNormal);
+    });
+    // SentencePiece merges by the score of the result, so an earlier merge is a higher score.
+    std::vector<std::string> merges;
+    model["merges"].ForEachItem([&](const Json& merge) {
+      std::string pair = merges.emplace_back(merge.IsString() ? merge.String()
+                                                              : merge.Item(0).String() + " " +
+                                                                    merge.Item(1).String());
+      const Json merged = model["vocab"][pair.erase(pair.find(' '), 1)];
+      if (merged) SetScore(ParseTokenId(merged), -static_cast<double>(merges.size()));
+    });
+    Key("model") = byte_level ? "gpt2" : "llama";
+    if (!byte_level) return;
+    Key("merges") = merges;
+    // Other readers refuse a name that they do not know, which is better than wrong ids.
+    const WordRule* rule = FindWordRule(file);
+    Key("pre") = rule != nullptr ? rule->name : "unnamed";
+  }
+
+  nlohmann::json& metadata_;
+  std::vector<std::string> texts_;
+  std::vector<int32_t> types_;
+  std::vector<float> scores_;
+};
+
+void AddChatTemplates(const Folder& folder, nlohmann::json& metadata) {
+  constexpr int64_t kMaxTemplateBytes = 1 << 20;
+  constexpr const char* kFile = "chat_template.jinja";
+  constexpr const char* kKey = "tokenizer.chat_template";
+  const Json stated = folder.ReadJsonIfPresent("tokenizer_config.json")["chat_template"];
+  if (folder.Has(kFile)) {
+    metadata[kKey] = folder.Open(kFile)->ReadAll(kMaxTemplateBytes);
+  } else if (stated.IsString()) {
+    metadata[kKey] = stated.String();
+  } else {
+    stated.ForEachItem([&](const Json& entry) {
+      const std::string& name = entry["name"].String();
+      metadata[name == "default" ? kKey : Concat(kKey, ".", name)] = entry["template"].String();
+      if (name != "default") metadata["tokenizer.chat_templates"].push_back(name);
+    });
+  }
+}
+
+}  // namespace
+
+void DescribeTokenizerForGguf(const Folder& folder, int64_t size, nlohmann::json& metadata) {
+  AddChatTemplates(folder, metadata);
+  if (!Tokenizer::IsIn(folder)) {
+    metadata["tokenizer.ggml.model"] = "no_vocab";
+    return;
+  }
+  const std::shared_ptr<const Tokenizer> tokenizer =
+      Tokenizer::Open(folder);  // which checks the files
+  const std::shared_ptr<const File> file = folder.Open(Tokenizer::ChooseFile(folder));
+  VocabularyWriter writer(size, metadata);
+  if (file->name().ends_with(".json")) {
+    writer.AddJson(Json::Read(*file));
+  } else {
+    writer.AddSentencePiece(*file, folder);
+  }
+  writer.Finish(*tokenizer);
+}
+
+}  // namespace mx
