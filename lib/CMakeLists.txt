@@ -8,12 +8,14 @@ mx_add_layer(base
 
 set(generated ${PROJECT_BINARY_DIR}/generated)
 file(MAKE_DIRECTORY ${generated})
-add_custom_command(OUTPUT ${generated}/experts.pb.cc ${generated}/experts.pb.h
-  COMMAND ${MX_PROTOC} --cpp_out=${generated} experts.proto
-  WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}/proto DEPENDS proto/experts.proto)
-add_custom_target(mx_messages DEPENDS ${generated}/experts.pb.h)
+set(messages ${generated}/experts.pb.cc ${generated}/session.pb.cc)
+add_custom_command(OUTPUT ${messages} ${generated}/experts.pb.h ${generated}/session.pb.h
+  COMMAND ${MX_PROTOC} --cpp_out=${generated} experts.proto session.proto
+  WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}/proto
+  DEPENDS proto/experts.proto proto/session.proto)
+add_custom_target(mx_messages DEPENDS ${messages})
 mx_add_layer(proto
-  SOURCES quiet.cc stored.cc ${generated}/experts.pb.cc
+  SOURCES frames.cc quiet.cc stored.cc ${messages}
   USES base LINKS deps::protobuf)
 add_dependencies(mx_proto mx_messages)
 target_include_directories(mx_proto SYSTEM PUBLIC ${generated})
@@ -24,6 +26,9 @@ mx_add_layer(text
           sentencepiece_tokenizer.cc stop_strings.cc text_pipeline.cc text_stream.cc tokenizer.cc
           unigram.cc utf8.cc word_rules.cc
   USES proto LINKS deps::sentencepiece deps::pcre2 deps::utf8proc)
+
+include(chat/Layer.cmake)
+include(schema/Layer.cmake)
 
 mx_add_layer(checkpoint
   SOURCES blocks.cc checkpoint.cc conversions.cc gguf_reader.cc gguf_writer.cc locate.cc
@@ -43,8 +48,7 @@ mx_add_layer(backends
 # Highway compiles these once for each instruction set, by having them include themselves.
 set(kernels attention.cc multiply.cc pack.cc row_math.cc)
 list(TRANSFORM kernels PREPEND backends/cpu/)
-set_source_files_properties(${kernels} ${generated}/experts.pb.cc
-  PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+set_source_files_properties(${kernels} ${messages} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 mx_add_layer(moe
   SOURCES capacity.cc dispatcher.cc expert_directory.cc expert_runner.cc layer_load.cc
@@ -58,9 +62,10 @@ mx_add_layer(model
   USES moe text)
 
 mx_add_layer(runtime
-  SOURCES blueprint.cc completion_queue.cc device_list.cc hardware.cc model.cc quantizer.cc
-          rank_options.cc ranks.cc rendezvous.cc sampler.cc scheduler.cc sequence.cc session.cc
-  USES model)
+  SOURCES answer.cc blueprint.cc chat_turn.cc completion_queue.cc device_list.cc fingerprint.cc
+          hardware.cc kv_store.cc model.cc prefix_cache.cc quantizer.cc rank_options.cc ranks.cc
+          rendezvous.cc sampler.cc scheduler.cc sequence.cc session.cc snapshot.cc
+  USES chat model schema)
 
 mx_add_layer(api OBJECTS
   SOURCES conversions.cc devices.cc edge.cc expert_map.cc model.cc profile.cc session.cc

@@ -101,7 +101,11 @@ typedef enum mx_weights {
   MX_WEIGHTS_Q4 = 2  /* likewise, to at most 4.5 bits on average */
 } mx_weights;
 
-typedef enum mx_kv { MX_KV_F16 = 0, MX_KV_F32 = 1 } mx_kv;
+typedef enum mx_kv {
+  MX_KV_F16 = 0,
+  MX_KV_F32 = 1,
+  MX_KV_Q8 = 2 /* a byte for each number, and a scale for each head's key and value */
+} mx_kv;
 
 /* Called on the loading thread, with bytes of the checkpoint. Return nonzero to cancel. */
 typedef int32_t (*mx_progress_fn)(void* user_data, int64_t done_bytes, int64_t total_bytes);
@@ -165,6 +169,12 @@ typedef struct mx_model_options {
   const mx_rank_options* ranks;
   /* Nonzero: make up the weights from config.json alone, for timing. */
   int64_t random_weights;
+  /* The most KV memory that is kept for sessions that start with the same tokens. What no session
+   * holds gives way when memory is short. Negative: share nothing. Nothing is shared with an
+   * encoder or a capacity factor either. Default: 2 GiB, or an eighth of the machine's memory. */
+  int64_t prefix_cache_bytes;
+  /* Jinja source to use for chat, in place of the model's own format. */
+  const char* chat_template;
 } mx_model_options;
 
 typedef struct mx_model_info {
@@ -219,6 +229,15 @@ MX_API mx_error* mx_model_inspect(const char* path, const mx_model_options* opti
 
 MX_API mx_error* mx_model_get_info(const mx_model* model, mx_model_info* info);
 
+typedef struct mx_model_usage {
+  int64_t struct_size;
+  int64_t sessions;
+  int64_t kv_bytes;           /* of sessions and the prefix cache; a shared page counts once */
+  int64_t prefix_cache_bytes; /* the part of that which later sessions can reuse */
+} mx_model_usage;
+
+MX_API mx_error* mx_model_get_usage(const mx_model* model, mx_model_usage* usage);
+
 /* Serves this rank's experts until every rank has made this call. A rank that frees its model
  * sooner fails the others' steps. Returns at once in a process that works alone. */
 MX_API mx_error* mx_model_wait_for_ranks(mx_model* model);
@@ -264,6 +283,10 @@ MX_API mx_error* mx_model_get_tokenizer(const mx_model* model, mx_tokenizer** to
 MX_API mx_error* mx_tokenizer_encode(const mx_tokenizer* tokenizer, const char* text,
                                      int64_t length, uint32_t flags, mx_buffer** ids);
 
+/* Gives the ids that mx_session_set_chat would put in a session, as a buffer of int32_t. */
+MX_API mx_error* mx_tokenizer_encode_chat(const mx_tokenizer* tokenizer, const char* text,
+                                          int64_t length, mx_buffer** ids);
+
 /* Gives a buffer of valid UTF-8. Control tokens have no text, nor have the ids that pad a model's
  * vocabulary, which only its own tokenizer handle accepts. Bytes that form no character become
  * U+FFFD. */
@@ -276,7 +299,9 @@ MX_API void mx_tokenizer_free(mx_tokenizer* tokenizer);
  *
  * A session is one sequence of tokens. Steps that are pending at the same time, from any threads
  * and queues, run as one batch. On CPU devices and one kind of processor, a session's logits are
- * the same to the bit whatever the thread count, batch mates, chunking and expert map.
+ * the same to the bit whatever the thread count, batch mates, chunking, prefix reuse and expert map.
+ * A long prompt runs in chunks, between which other sessions stream. A step that finds no memory
+ * for its KV cache fails alone, with MX_ERROR_OUT_OF_MEMORY, and can be tried again.
  *
  * With an encoder-decoder (T5, Switch), what is appended first is the encoder's source. The first
  * step, evaluation or score ends it, and the decoder's tokens follow it in the same sequence.
@@ -290,7 +315,7 @@ typedef struct mx_string {
 /* How tokens are chosen, and when an answer ends. An answer starts after new input or a finish.
  * Zero means what the checkpoint's generation_config.json says, which is greedy unless it sets
  * do_sample; a stage that it does not mention is off. Stages apply in this order: bias, penalties,
- * temperature, top-k, top-p, min-p. */
+ * schema, temperature, top-k, top-p, min-p. */
 typedef struct mx_sampling {
   int64_t struct_size;
   /* Nonzero: always take the best token. Use this for "temperature 0". */
@@ -320,6 +345,9 @@ typedef struct mx_sampling {
   int64_t stop_token_count;
   const mx_string* stop_strings; /* at most 256, of up to 4096 bytes */
   int64_t stop_string_count;
+  /* A JSON Schema, NUL-terminated. Each answer is then one value that fits it, unless a limit or a
+   * stop string cuts it short. A keyword that is not enforced is refused by name. */
+  const char* json_schema;
 } mx_sampling;
 
 typedef struct mx_session_options {
@@ -329,6 +357,9 @@ typedef struct mx_session_options {
   void* user_data;
   /* Nonzero: keep each token's experts and weights, for mx_session_get_trace. */
   int64_t trace_routing;
+  /* Sessions reuse the prefixes only of those with the same tenant, so that the time a step takes
+   * tells one nothing of another's prompts. At most 256 bytes. A session that traces reuses none. */
+  const char* tenant;
 } mx_session_options;
 
 typedef enum mx_finish {
@@ -336,7 +367,9 @@ typedef enum mx_finish {
   MX_FINISH_STOP_TOKEN = 1,  /* the token joins the session, but gives no text */
   MX_FINISH_STOP_STRING = 2, /* the text ends just before the string */
   MX_FINISH_MAX_TOKENS = 3,
-  MX_FINISH_CONTEXT_FULL = 4
+  MX_FINISH_CONTEXT_FULL = 4,
+  MX_FINISH_TOOL_CALLS = 5,   /* a reply has ended, and calls tools; see mx_session_get_reply */
+  MX_FINISH_JSON_COMPLETE = 6 /* the schema allows nothing more */
 } mx_finish;
 
 typedef struct mx_token {
@@ -348,15 +381,40 @@ typedef struct mx_token {
   const char* text;
   int64_t text_length;
   int64_t finish; /* mx_finish; stepping on after a finish starts another answer */
+  /* In a chat reply, `text` is the content alone, and this is the reasoning, in the same form. */
+  const char* reasoning;
+  int64_t reasoning_length;
 } mx_token;
+
+typedef struct mx_session_info {
+  int64_t struct_size;
+  int64_t tokens;
+  int64_t answer_tokens; /* the last ones, which steps have chosen */
+  int64_t reused_tokens; /* that came from the prefix cache instead of being run */
+} mx_session_info;
 
 MX_API mx_error* mx_session_create(mx_model* model, const mx_session_options* options,
                                    mx_session** session);
 
+/* A new session in the same state, with the same tenant and timeout. The two share KV memory until
+ * they differ. With a seed they make the same random draws; without one, each makes its own. */
+MX_API mx_error* mx_session_fork(mx_session* session, void* user_data, mx_session** fork);
+
+/* Writes the tokens, the KV cache, the sampling settings and the state of the answer. Writing is
+ * atomic. */
+MX_API mx_error* mx_session_save(mx_session* session, const char* path);
+
+/* Replaces all of those with a saved session's, which then goes on as it would have. Refuses a file
+ * that is cut or altered, from a later version, or from another model, mx_weights or mx_kv. */
+MX_API mx_error* mx_session_restore(mx_session* session, const char* path);
+
+MX_API mx_error* mx_session_get_info(mx_session* session, mx_session_info* info);
+
 /* Cancels a step that is running or queued; a queue then never reports it. */
 MX_API void mx_session_free(mx_session* session);
 
-/* Replaces all sampling settings, and starts the random draws anew. */
+/* Replaces all sampling settings, and starts the random draws anew. Another schema ends an answer
+ * that has begun. */
 MX_API mx_error* mx_session_set_sampling(mx_session* session, const mx_sampling* sampling);
 
 /* Gives each later step, evaluation and score a deadline, counted from its start, after which it
@@ -370,6 +428,22 @@ MX_API mx_error* mx_session_set_timeout(mx_session* session, int64_t millisecond
 MX_API mx_error* mx_session_append_text(mx_session* session, const char* text, int64_t length,
                                         uint32_t flags);
 MX_API mx_error* mx_session_append_ids(mx_session* session, const int32_t* ids, int64_t count);
+
+/* Replaces the session's tokens with a conversation, in the model's chat format. The steps that
+ * follow give the reply, up to its finish. Tokens that stay the same are not run again, so give the
+ * whole conversation at each turn.
+ *
+ * `text` is JSON in the OpenAI shape: a list of messages, or an object with "messages" and any of
+ * "tools", "tool_choice", "parallel_tool_calls", "response_format", "add_generation_prompt" and
+ * "chat_template_kwargs". Other members are ignored: sampling is set by mx_sampling. A call that
+ * "tool_choice" demands fits its tool's schema. Otherwise "response_format", or else the sampling's
+ * schema, holds for the whole reply. What the messages say never becomes a control token. */
+MX_API mx_error* mx_session_set_chat(mx_session* session, const char* text, int64_t length);
+
+/* Gives the reply so far as JSON that can join the next request's messages: "role", "content" and,
+ * if there are any, "reasoning_content" and "tool_calls". Other input, or a step after the finish,
+ * ends the reply. */
+MX_API mx_error* mx_session_get_reply(mx_session* session, mx_buffer** message);
 
 /* Ends an encoder's source now, so that what is appended next goes to the decoder. Adds EOS if the
  * source ends in text, and then the decoder's first token: `first_id`, or the checkpoint's own if
@@ -408,8 +482,8 @@ MX_API mx_error* mx_session_get_top_logprobs(mx_session* session, int64_t count,
 /* Every token so far. They last until the session next changes. */
 MX_API mx_error* mx_session_get_tokens(mx_session* session, const int32_t** ids, int64_t* count);
 
-/* Keeps the first `length` tokens. If a sliding window has already freed what they need, the next
- * step computes it again. */
+/* Keeps the first `length` tokens. If that is within the last answer, the answer goes on from there.
+ * If a sliding window has already freed what they need, the next step computes it again. */
 MX_API mx_error* mx_session_rewind(mx_session* session, int64_t length);
 
 /* Safe from any thread, at any time. The step, evaluation or score in progress, or else the next
@@ -527,7 +601,8 @@ MX_API mx_error* mx_get_expert_map(const mx_model* model, mx_expert_map** map);
 /* ---- Routing statistics ----------------------------------------------------------------------
  *
  * A model always counts how its tokens are routed. A profile is a fixed copy of the counts, with
- * the devices and the map of that moment. A token that is run again counts again. */
+ * the devices and the map of that moment. A token that is run again counts again, and one from the
+ * prefix cache does not. */
 
 typedef struct mx_profile_info {
   int64_t struct_size;

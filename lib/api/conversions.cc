@@ -24,11 +24,13 @@ ModelOptions ToModelOptions(const mx_model_options* options) {
   const mx_model_options given = ReadStruct(options, "mx_model_options");
   ModelOptions result;
   result.weights = CheckedEnum(given.weights, WeightFormat::kQ4, "weights");
-  result.kv = CheckedEnum(given.kv, KvType::kF32, "kv");
+  result.kv = CheckedEnum(given.kv, KvType::kQ8, "kv");
   result.threads = given.threads;
   result.max_batch_rows = given.max_batch_tokens;
   result.context_length = given.context_length;
   result.memory_limit = given.memory_limit;
+  result.prefix_cache_bytes = given.prefix_cache_bytes;
+  if (given.chat_template != nullptr) result.chat_template = given.chat_template;
   result.expert_capacity = given.expert_capacity;
   result.capacity_factor = given.capacity_factor;
   result.random_weights = given.random_weights != 0;
@@ -62,12 +64,17 @@ SamplingSettings ToSampling(const mx_sampling* sampling, const Model& model) {
   const auto tokens = Array(given.bias_tokens, given.bias_count, "bias_tokens");
   const auto values = Array(given.bias_values, given.bias_count, "bias_values");
   for (size_t i = 0; i < tokens.size(); ++i) settings.biases.push_back({tokens[i], values[i]});
-  if (given.ignore_eos != 0) settings.stop_tokens.clear();
+  settings.ignore_eos = given.ignore_eos != 0;
+  if (settings.ignore_eos) settings.stop_tokens.clear();
   for (const int32_t token : Array(given.stop_tokens, given.stop_token_count, "stop_tokens")) {
     settings.stop_tokens.push_back(token);
   }
   for (const mx_string& stop : Array(given.stop_strings, given.stop_string_count, "stop_strings")) {
     settings.stop_strings.emplace_back(Text(stop.data, stop.length, "a stop string"));
+  }
+  if (given.json_schema != nullptr) {
+    settings.json_schema = given.json_schema;
+    if (settings.json_schema.empty()) Fail(Code::kInvalidArgument, "json_schema is empty");
   }
   return settings;
 }
@@ -122,7 +129,9 @@ mx_token ToToken(const Token& token) {
           .logprob = token.logprob,
           .text = token.text.data(),
           .text_length = std::ssize(token.text),
-          .finish = static_cast<int64_t>(token.finish)};
+          .finish = static_cast<int64_t>(token.finish),
+ .reasoning = token.reasoning.data(),
+ .reasoning_length = std::ssize(token.reasoning)};
 }
 
 }  // namespace mx::api

@@ -12,6 +12,7 @@ struct mx_tokenizer {
   std::shared_ptr<const mx::Tokenizer> tokenizer;
   // A model's vocabulary may be padded beyond its tokenizer's.
   int64_t id_count;
+  std::shared_ptr<const mx::ChatFormat> chat_format;
 };
 
 struct mx_model {

@@ -17,17 +17,24 @@ mx_model* NewModel(const Checkpoint& checkpoint, const mx_model_options* options
 }
 
 // A folder may hold a tokenizer and no model.
-std::shared_ptr<const Tokenizer> OpenTokenizer(std::string_view name) {
+mx_tokenizer OpenTokenizer(std::string_view name) {
   Path path = LocateModel(name);
   if (IsFolder(path)) {
     const std::shared_ptr<const Folder> folder = OpenDiskFolder(path);
-    if (Tokenizer::IsIn(*folder) || OnlyGgufIn(path).empty()) return Tokenizer::Open(*folder);
+    if (Tokenizer::IsIn(*folder) || OnlyGgufIn(path).empty()) {
+      const auto tokenizer = Tokenizer::Open(*folder);
+      return {tokenizer, tokenizer->size(), ChatFormat::Open(tokenizer, *folder)};
+    }
     path = OnlyGgufIn(path);
   }
   const auto file = std::make_shared<File>(path);
-  if (file->StartsWith(kGgufMagic) || StartsLikeZip(*file))
-    return TokenizerOf(OpenCheckpoint(file));
-  return Tokenizer::Open(*file);
+  if (file->StartsWith(kGgufMagic) || StartsLikeZip(*file)) {
+    const Checkpoint checkpoint = OpenCheckpoint(file);
+    const auto tokenizer = TokenizerOf(checkpoint);
+    return {tokenizer, tokenizer->size(), ChatFormatOf(checkpoint, tokenizer)};
+  }
+  const auto tokenizer = Tokenizer::Open(*file);
+  return {tokenizer, tokenizer->size(), ChatFormat::Open(tokenizer)};
 }
 
 }  // namespace
@@ -65,6 +72,18 @@ mx_error* mx_model_get_info(const mx_model* model, mx_model_info* info) {
   });
 }
 
+mx_error* mx_model_get_usage(const mx_model* model, mx_model_usage* usage) {
+  return Guard([&] {
+    Model& loaded = *Require(model, "model").model;
+    KvStore& kv = loaded.kv();
+    Output(usage, "usage")
+        .Write({.struct_size = sizeof(mx_model_usage),
+                .sessions = loaded.open_sessions,
+                .kv_bytes = kv.bytes(),
+                .prefix_cache_bytes = kv.prefixes().size() * kv.layout().page_bytes});
+  });
+}
+
 mx_error* mx_model_wait_for_ranks(mx_model* model) {
   return Guard([&] {
     const std::shared_ptr<Model> held = Require(model, "model").model;
@@ -92,8 +111,7 @@ mx_error* mx_quantize(const char* path, const char* output_path,
 mx_error* mx_tokenizer_load(const char* path, mx_tokenizer** tokenizer) {
   return Guard([&] {
     mx_tokenizer*& out = Require(tokenizer, "tokenizer");
-    const auto opened = OpenTokenizer(Name(path, "path"));
-    out = new mx_tokenizer{opened, opened->size()};
+    out = new mx_tokenizer(OpenTokenizer(Name(path, "path")));
   });
 }
 
@@ -102,7 +120,7 @@ mx_error* mx_model_get_tokenizer(const mx_model* model, mx_tokenizer** tokenizer
     mx_tokenizer*& out = Require(tokenizer, "tokenizer");
     const Model& loaded = *Require(model, "model").model;
     out = new mx_tokenizer{loaded.tokenizer(),
-                           std::max(loaded.tokenizer()->size(), loaded.spec().vocabulary)};
+                           std::max(loaded.tokenizer()->size(), loaded.spec().vocabulary), loaded.chat_format()};
   });
 }
 
@@ -117,6 +135,16 @@ mx_error* mx_tokenizer_encode(const mx_tokenizer* tokenizer, const char* text, i
                                {.add_bos = options.add_bos.value_or(false),
                                 .parse_control = options.parse_control});
     out = NewBuffer(std::as_bytes(std::span(encoded)));
+  });
+}
+
+mx_error* mx_tokenizer_encode_chat(const mx_tokenizer* tokenizer, const char* text, int64_t length,
+                                   mx_buffer** ids) {
+  return Guard([&] {
+    mx_buffer*& out = Require(ids, "ids");
+    const ChatPrompt prompt =
+        Require(tokenizer, "tokenizer").chat_format->Render(Text(text, length, "text"));
+    out = NewBuffer(std::as_bytes(std::span(prompt.ids)));
   });
 }
 

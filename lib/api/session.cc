@@ -22,10 +22,36 @@ mx_error* mx_session_create(mx_model* model, const mx_session_options* options,
   return Guard([&] {
     mx_session*& out = Require(session, "session");
     const mx_session_options given = ReadStruct(options, "mx_session_options");
-    auto created =
-        std::make_shared<Session>(Require(model, "model").model, given.trace_routing != 0);
+    auto created = std::make_shared<Session>(
+        Require(model, "model").model,
+        SequenceOptions{given.trace_routing != 0, given.tenant != nullptr ? given.tenant : ""});
     created->SetSampling(ToSampling(given.sampling, created->model()));
     out = new mx_session{std::move(created), given.user_data};
+  });
+}
+
+mx_error* mx_session_fork(mx_session* session, void* user_data, mx_session** fork) {
+  return WithSession(session, [&](Session& s) {
+    mx_session*& out = Require(fork, "fork");
+    out = new mx_session{s.Fork(), user_data};
+  });
+}
+
+mx_error* mx_session_save(mx_session* session, const char* path) {
+  return WithSession(session, [&](Session& s) { s.Save(Name(path, "path")); });
+}
+
+mx_error* mx_session_restore(mx_session* session, const char* path) {
+  return WithSession(session, [&](Session& s) { s.Restore(Name(path, "path")); });
+}
+
+mx_error* mx_session_get_info(mx_session* session, mx_session_info* info) {
+  return WithSession(session, [&](Session& s) {
+    Output(info, "info")
+        .Write({.struct_size = sizeof(mx_session_info),
+                .tokens = std::ssize(s.tokens()),
+                .answer_tokens = s.answer_length(),
+                .reused_tokens = s.reused_tokens()});
   });
 }
 
@@ -53,6 +79,17 @@ mx_error* mx_session_append_text(mx_session* session, const char* text, int64_t 
 
 mx_error* mx_session_append_ids(mx_session* session, const int32_t* ids, int64_t count) {
   return WithSession(session, [&](Session& s) { s.AppendIds(Array(ids, count, "ids")); });
+}
+
+mx_error* mx_session_set_chat(mx_session* session, const char* text, int64_t length) {
+  return WithSession(session, [&](Session& s) { s.SetChat(Text(text, length, "text")); });
+}
+
+mx_error* mx_session_get_reply(mx_session* session, mx_buffer** message) {
+  return WithSession(session, [&](Session& s) {
+    mx_buffer*& out = Require(message, "message");
+    out = NewBuffer(s.Reply());
+  });
 }
 
 mx_error* mx_session_end_source(mx_session* session, int32_t first_id) {

@@ -13,7 +13,7 @@ namespace mx {
 // Attention is split at multiples of this, so results cannot depend on how a prompt was chunked.
 constexpr int64_t kPagePositions = 64;
 
-// The keys and values of kPagePositions positions in every layer, in the backend's own layout.
+// The keys and values of kPagePositions positions in every layer, as KvLayout describes.
 using KvPage = std::shared_ptr<std::byte>;
 
 struct AttentionShape {
@@ -118,9 +118,12 @@ class Backend : Pinned {
   virtual std::unique_ptr<Weights> LoadMatrix(const MatrixSource& source, WeightFormat format) = 0;
   virtual std::unique_ptr<Weights> LoadFeedForward(const FeedForwardSource& source,
                                                    WeightFormat format) = 0;
-  // Neither may outlive the backend. Any thread may drop a page.
+  // Neither may outlive the backend. Any thread may take or drop a page.
   virtual OwnedRows AllocateRows(int64_t count, int64_t width) = 0;
   virtual KvPage AllocateKvPage(const AttentionShape& shape) = 0;
+  // Any thread may call these too, on a page that no queued operation writes. They wait.
+  virtual void ReadKvPage(const KvPage& page, std::span<std::byte> host) = 0;
+  virtual void WriteKvPage(std::span<const std::byte> host, const KvPage& page) = 0;
 
   // out = scale * table[token]
   virtual void Embed(const Weights& table, std::span<const int32_t> tokens, float scale,

@@ -12,7 +12,7 @@ namespace mx {
 
 // The values are those of mx_weights and mx_kv.
 enum class WeightFormat : int32_t { kStored = 0, kQ8 = 1, kQ4 = 2 };
-enum class KvType : int32_t { kF16 = 0, kF32 = 1 };
+enum class KvType : int32_t { kF16 = 0, kF32 = 1, kQ8 = 2 };
 
 // A view of activations: `count` rows of `width` floats, `stride` floats apart.
 struct Rows {

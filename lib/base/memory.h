@@ -68,11 +68,14 @@ class MemoryBudget : Pinned {
   Lease TakeIfFree(int64_t bytes);
   // `shrink` frees some memory, or returns false. Set it while no other thread uses the budget.
   void SetCache(std::function<bool()> shrink) { shrink_cache_ = std::move(shrink); }
+  // Likewise for one that gives way first.
+  void SetLesserCache(std::function<bool()> shrink) { shrink_lesser_cache_ = std::move(shrink); }
 
  private:
   int64_t limit_;
   std::atomic<int64_t> used_ = 0;
   std::function<bool()> shrink_cache_;
+  std::function<bool()> shrink_lesser_cache_;
 };
 
 // "1.5 GiB"

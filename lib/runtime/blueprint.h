@@ -24,6 +24,9 @@ struct ModelOptions {
   int64_t max_batch_rows = 0;
   int64_t context_length = 0;
   int64_t memory_limit = 0;
+  // Negative: none.
+  int64_t prefix_cache_bytes = 0;
+  std::string chat_template;
   // Negative: no limit.
   int64_t expert_capacity = 0;
   double capacity_factor = 0;

@@ -6,6 +6,8 @@
 #include "backends/cpu/cpu_backend.h"
 #include "base/error.h"
 #include "model/dialects.h"
+#include "runtime/chat_turn.h"
+#include "runtime/fingerprint.h"
 
 namespace mx {
 
@@ -14,7 +16,9 @@ Model::Model(Blueprint blueprint)
       default_sampling_(SamplingSettings::FromGenerationConfig(
           GenerationConfigOf(blueprint_.checkpoint), spec())),
       tokenizer_(OpenTokenizer()),
+      chat_format_(OpenChatFormat()),
       hardware_(blueprint_.options, blueprint_.Layouts()),
+      kv_(blueprint_, backend(), hardware_.budget()),
       ranks_(blueprint_.options.ranks
                  ? std::make_unique<Ranks>(*blueprint_.options.ranks, hardware_)
                  : nullptr),
@@ -27,9 +31,8 @@ Model::Model(Blueprint blueprint)
       forward_(spec(), LoadWeights(), blueprint_.options.max_batch_rows, backend(), directory_,
                exchange_.get(), hardware_.budget()),
       scheduler_(forward_, statistics_, blueprint_.options.max_batch_rows) {
-  // The callback may not outlive the load, and the directory has the sources that it needs.
+  // The callback may not outlive the load.
   blueprint_.options.progress = nullptr;
-  blueprint_.sources = {};
   // No rank may send rows to one that is still loading.
   if (ranks_) ranks_->group().Vote(RankGroup::Topic::kMap, 0, RankGroup::Wait::kWhileAlive);
 }
@@ -52,6 +55,13 @@ std::shared_ptr<const Tokenizer> Model::OpenTokenizer() {
     why_no_tokenizer_ = Failure::FromCurrentException();
     return nullptr;
   }
+}
+
+std::shared_ptr<const ChatFormat> Model::OpenChatFormat() const {
+  const std::string& chosen = blueprint_.options.chat_template;
+  if (!tokenizer_ && chosen.empty()) return nullptr;
+  const auto own = ChatFormatOf(blueprint_.checkpoint, tokenizer());
+  return chosen.empty() ? own : own->WithTemplate(chosen);
 }
 
 Trunk Model::LoadWeights() {
@@ -103,6 +113,23 @@ const std::shared_ptr<const Tokenizer>& Model::tokenizer() const {
     Fail(why_no_tokenizer_.code(), why_no_tokenizer_.message(), ", so the model takes only ids");
   }
   return tokenizer_;
+}
+
+const std::shared_ptr<const ChatFormat>& Model::chat_format() const {
+  tokenizer();
+  return chat_format_;
+}
+
+std::shared_ptr<const TokenIndex> Model::token_index() const {
+  const std::lock_guard lock(first_use_mutex_);
+  if (!token_index_) token_index_ = IndexTokens(*tokenizer());
+  return token_index_;
+}
+
+int64_t Model::fingerprint() const {
+  const std::lock_guard lock(first_use_mutex_);
+  if (!fingerprint_) fingerprint_ = Fingerprint(blueprint_);
+  return *fingerprint_;
 }
 
 }  // namespace mx

@@ -1,15 +1,19 @@
 #pragma once
 
+#include <atomic>
 #include <memory>
+#include <mutex>
 #include <string_view>
 
 #include "base/memory.h"
 #include "base/pinned.h"
+#include "chat/chat.h"
 #include "model/forward_pass.h"
 #include "moe/expert_directory.h"
 #include "moe/statistics.h"
 #include "runtime/blueprint.h"
 #include "runtime/hardware.h"
+#include "runtime/kv_store.h"
 #include "runtime/ranks.h"
 #include "runtime/sampler.h"
 #include "runtime/scheduler.h"
@@ -28,17 +32,24 @@ class Model : Pinned {
   int threads() const { return hardware_.threads(); }
 
   bool has_tokenizer() const { return tokenizer_ != nullptr; }
-  // Fails, with the reason, if there is none.
+  // These fail, with the reason, if there is none.
   const std::shared_ptr<const Tokenizer>& tokenizer() const;
+  const std::shared_ptr<const ChatFormat>& chat_format() const;
+  std::shared_ptr<const TokenIndex> token_index() const;
+  int64_t fingerprint() const;
 
   Backend& backend() { return hardware_.backend(); }
+  KvStore& kv() { return kv_; }
   ExpertDirectory& experts() { return directory_; }
   RoutingStatistics& statistics() { return statistics_; }
   Scheduler& scheduler() { return scheduler_; }
   void WaitForRanks();
 
+  std::atomic<int64_t> open_sessions = 0;
+
  private:
   std::shared_ptr<const Tokenizer> OpenTokenizer();
+  std::shared_ptr<const ChatFormat> OpenChatFormat() const;
   std::vector<std::unique_ptr<ExpertDevice>> OpenDevices();
   Trunk LoadWeights();
 
@@ -46,7 +57,13 @@ class Model : Pinned {
   SamplingSettings default_sampling_;
   Failure why_no_tokenizer_{Code::kNotFound};
   std::shared_ptr<const Tokenizer> tokenizer_;
+  std::shared_ptr<const ChatFormat> chat_format_;
+  // The next two are made on first use.
+  mutable std::mutex first_use_mutex_;
+  mutable std::shared_ptr<const TokenIndex> token_index_;
+  mutable std::optional<int64_t> fingerprint_;
   Hardware hardware_;
+  KvStore kv_;
   MemoryBudget::Lease workspace_;
   std::unique_ptr<Ranks> ranks_;
   ExpertDirectory directory_;

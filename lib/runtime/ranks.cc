@@ -7,10 +7,10 @@
 #include <nlohmann/json.hpp>
 
 #include "backends/own_plugins.h"
-#include "base/digest.h"
 #include "base/error.h"
 #include "moe/placement.h"
 #include "plugin_build.h"
+#include "runtime/fingerprint.h"
 #include "runtime/rendezvous.h"
 
 namespace mx {
@@ -43,23 +43,6 @@ class RankDevice : public ExpertDevice {
   int64_t footprint_;
   std::unique_ptr<ExpertDevice> own_;
 };
-
-// Of every weight's shape and type, and a sample of its values.
-int64_t Fingerprint(const Blueprint& blueprint) {
-  const ModelSpec& spec = blueprint.spec;
-  Digest digest;
-  digest.Add(Concat(spec.family->model_type, " ", static_cast<int>(spec.activation), " ",
-                    spec.moe.experts_per_token, " ", spec.norm_epsilon, " ", spec.attention.window,
-                    " ", spec.attention.scale, " ", spec.embedding_scale, " ", spec.residual_scale,
-                    " ", spec.logit_scale, " ", JoinNames(spec.rope_frequencies, std::identity())));
-  blueprint.sources.ForEachWeight([&](const MatrixSource& source, WeightFormat) {
-    std::string sample(std::min<int64_t>(source.bytes(), 256), '\0');
-    source.file->Sample(source.offset + source.bytes() / 2 - std::ssize(sample) / 2,
-                        std::as_writable_bytes(std::span(sample)));
-    digest.Add(Concat(source.rows, "x", source.columns, static_cast<int>(source.type), sample));
-  });
-  return digest.value();
-}
 
 // Of the largest expert; negative if the device cannot run them all.
 int64_t FootprintOnAll(const ExpertDevice& device, std::span<const ExpertSource> experts) {

@@ -103,7 +103,14 @@ float LogSumExp(std::span<const float> logits) {
 
 Sampler::Sampler(SamplingSettings settings)
     : settings_(std::move(settings)),
-      random_(settings_.seed ? *settings_.seed : std::random_device()()) {}
+      draws_{settings_.seed ? *settings_.seed : std::random_device()()},
+      random_(draws_.seed) {}
+
+void Sampler::Resume(Draws draws) {
+  draws_ = draws;
+  random_.seed(draws.seed);
+  random_.discard(draws.made);
+}
 
 std::span<const float> Sampler::Adjust(std::span<const float> logits,
                                        std::span<const int32_t> history, int64_t generated) {
@@ -170,11 +177,16 @@ void Sampler::KeepNucleus() {
 }
 
 int32_t Sampler::Sample(std::span<const float> logits, std::span<const int32_t> history,
-                        int64_t generated) {
-  const std::span<const float> scores = Adjust(logits, history, generated);
+                        int64_t generated, Constraint* constraint) {
+  std::span<const float> scores = Adjust(logits, history, generated);
+  if (constraint != nullptr) {
+    if (scores.data() != scores_.data()) scores_.assign(scores.begin(), scores.end());
+    constraint->Mask(scores_);
+    scores = scores_;
+  }
   const float highest = cpu::Highest(scores);
   if (!std::isfinite(highest)) {
-    Fail(Code::kInvalidArgument, "the logit biases and penalties leave no token to choose");
+    Fail(Code::kInvalidArgument, "the logit biases and penalties leave no token to choose", constraint != nullptr ? " that the schema allows" : "");
   }
   if (settings_.temperature == 0) {
     return static_cast<int32_t>(std::ranges::find(scores, highest) - scores.begin());
@@ -185,6 +197,7 @@ int32_t Sampler::Sample(std::span<const float> logits, std::span<const int32_t> 
   std::erase_if(candidates_,
                 [&](const Candidate& c) { return c.score == 0 || c.score < settings_.min_p; });
 
+  ++draws_.made;
   // Not a std distribution: those differ between standard libraries.
   double left = std::ldexp(static_cast<double>(random_() >> 11), -53) * SumOfScores(candidates_);
   for (const Candidate& candidate : candidates_) {

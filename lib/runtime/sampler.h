@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <random>
 #include <span>
@@ -9,6 +10,7 @@
 
 #include "base/json.h"
 #include "model/spec.h"
+#include "schema/constraint.h"
 
 namespace mx {
 
@@ -32,6 +34,11 @@ struct SamplingSettings {
   int64_t max_tokens = 0;
   std::vector<int32_t> stop_tokens;
   std::vector<std::string> stop_strings;
+  // Whether a chat reply goes on past the tokens that end a turn.
+  bool ignore_eos = false;
+  std::string json_schema;
+  // Session::SetSampling compiles it.
+  std::shared_ptr<const Schema> schema;
 
   static SamplingSettings FromGenerationConfig(const Json& config, const ModelSpec& spec);
   void Check(const ModelSpec& spec) const;
@@ -48,16 +55,25 @@ void FindBest(std::span<const float> scores, int64_t count, std::vector<Candidat
 // What to subtract from logits to get log-probabilities.
 float LogSumExp(std::span<const float> logits);
 
-// Applies bias, penalties, temperature, top-k, top-p and min-p, in that order, and draws a token.
+// Applies bias, penalties, a constraint, temperature, top-k, top-p and min-p, in that order, and
+// draws a token.
 class Sampler {
  public:
+  // All that the next draws depend on.
+  struct Draws {
+    uint64_t seed = 0;
+    uint64_t made = 0;
+  };
+
   explicit Sampler(SamplingSettings settings);
 
   const SamplingSettings& settings() const { return settings_; }
+  Draws draws() const { return draws_; }
+  void Resume(Draws draws);
 
   // The last `generated` tokens of `history` are the answer so far.
   int32_t Sample(std::span<const float> logits, std::span<const int32_t> history,
-                 int64_t generated);
+                 int64_t generated, Constraint* constraint = nullptr);
 
  private:
   std::span<const float> Adjust(std::span<const float> logits, std::span<const int32_t> history,
@@ -66,6 +82,7 @@ class Sampler {
   void KeepNucleus();
 
   SamplingSettings settings_;
+  Draws draws_;
   std::mt19937_64 random_;
   std::vector<float> scores_;
   std::vector<uint8_t> seen_;

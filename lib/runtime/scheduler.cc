@@ -1,11 +1,15 @@
 #include "runtime/scheduler.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace mx {
 namespace {
 
 constexpr Clock::duration kMaxPatience = std::chrono::milliseconds(4);
+// While sessions stream, prompts get this part of a pass, but enough rows to run efficiently.
+constexpr int64_t kPromptShareDivisor = 4;
+constexpr int64_t kLeastPromptRows = 64;
 
 std::optional<Code> ReasonToStop(const Job& job, Clock::time_point now) {
   if (job.cancelled) return Code::kCancelled;
@@ -37,6 +41,7 @@ Scheduler::~Scheduler() {
 void Scheduler::Enqueue(Job& job, JobListener* listener) {
   job.failure.reset();
   job.listener_ = listener;
+  job.cached_at_start_ = job.sequence->first_pending();
   job.finished_ = job.in_round_ = job.interrupted_ = false;
   if (job.cancelled) job.failure.emplace(Code::kCancelled);
   pending_.push_back(&job);
@@ -138,26 +143,56 @@ void Scheduler::GatherSources() {
   }
 }
 
+// Of the jobs whose next page is the same, one runs it and the others wait to reuse it.
+void Scheduler::FindRunnableRows() {
+  for (auto next = round_.begin(); next != round_.end(); ++next) {
+    Job& job = **next;
+    job.runnable_rows_ = 0;
+    if (job.failure || job.sequence->unencoded() > 0) continue;
+    try {
+      job.sequence->Reuse(job.first_wanted_position);
+    } catch (...) {
+      job.failure = Failure::FromCurrentException();
+      continue;
+    }
+    const auto leads = [&](const Job* other) {
+      return other->runnable_rows_ > 0 &&
+             job.sequence->CanWaitFor(*other->sequence, job.first_wanted_position);
+    };
+    if (job.sequence->pending() == 1 || std::none_of(round_.begin(), next, leads)) {
+      job.runnable_rows_ = job.sequence->pending();
+    }
+  }
+}
+
 // Each job gets an equal share of the rows, and what short ones leave goes to the longer.
 void Scheduler::GatherDecoderRows() {
   batch_.Clear(/*encoder=*/false);
   job_of_sequence_.clear();
-  const auto runnable = [](const Job* job) {
-    return job->failure || job->sequence->unencoded() > 0 ? 0 : job->sequence->pending();
-  };
-  std::ranges::sort(round_, {}, runnable);
+  FindRunnableRows();
+  std::ranges::sort(round_, {}, &Job::runnable_rows_);
+
+  // A stream that is a little late for one pass is still there.
+  const int64_t streams = std::ranges::count(round_, 1, &Job::runnable_rows_);
+  const bool streaming = std::exchange(last_pass_streamed_, streams > 0) || streams > 0;
+  const int64_t prompt_rows = std::max(max_rows_ / kPromptShareDivisor, kLeastPromptRows);
+  const int64_t rows =
+      streaming ? std::min(max_rows_, std::ssize(round_) + prompt_rows) : max_rows_;
   for (int64_t jobs_left = std::ssize(round_); Job * job : round_) {
-    const int64_t share = (max_rows_ - std::ssize(batch_.tokens)) / jobs_left--;
-    if (runnable(job) > 0) AddToBatch(*job, std::min(runnable(job), share));
+    const int64_t share = (rows - std::ssize(batch_.tokens)) / jobs_left--;
+    if (job->runnable_rows_ > 0) AddToBatch(*job, std::min(job->runnable_rows_, share));
   }
 }
 
+// A prompt that cannot fit fails early and gives back what it took, so that the others go on.
 void Scheduler::AddToBatch(Job& job, int64_t rows) {
   try {
+    if (!batch_.for_encoder && rows < job.sequence->pending()) job.sequence->CheckMemory();
     job.sequence->Join(batch_, rows, job.first_wanted_position);
     job_of_sequence_.push_back(&job);
   } catch (...) {
     job.failure = Failure::FromCurrentException();
+    job.sequence->RerunFrom(job.cached_at_start_);
   }
 }
 

@@ -49,6 +49,9 @@ class Job : Pinned {
   friend class Scheduler;
 
   JobListener* listener_ = nullptr;
+  int64_t cached_at_start_ = 0;
+  // Of the next pass through the decoder.
+  int64_t runnable_rows_ = 0;
   bool finished_ = false;
   bool in_round_ = false;
   bool interrupted_ = false;
@@ -78,6 +81,7 @@ class Scheduler : Pinned {
   void ChooseRound();
   bool Execute();
   void GatherSources();
+  void FindRunnableRows();
   void GatherDecoderRows();
   void AddToBatch(Job& job, int64_t rows);
   bool RunPass();
@@ -103,6 +107,7 @@ class Scheduler : Pinned {
   std::vector<Job*> round_;
   std::vector<Job*> job_of_sequence_;
   Batch batch_;
+  bool last_pass_streamed_ = false;
 };
 
 }  // namespace mx

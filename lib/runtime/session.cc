@@ -39,11 +39,35 @@ Session::Claim::~Claim() {
   if (session_) session_->claimed_ = false;
 }
 
-Session::Session(std::shared_ptr<Model> model, bool traces_routing)
+Session::Session(std::shared_ptr<Model> model, SequenceOptions options)
     : model_(std::move(model)),
-      sequence_(model_->spec(), model_->backend(), traces_routing),
+      sequence_(model_->spec(), model_->kv(), std::move(options)),
       sampler_(model_->default_sampling()) {
+  constexpr size_t kMaxTenantBytes = 256;
+  if (const size_t size = sequence_.options().tenant.size(); size > kMaxTenantBytes) {
+    Fail(Code::kInvalidArgument, "the tenant has ", size, " bytes; the limit is ", kMaxTenantBytes);
+  }
   sequence = &sequence_;
+  ++model_->open_sessions;
+}
+
+Session::~Session() { --model_->open_sessions; }
+
+std::shared_ptr<Session> Session::Fork() const {
+  auto fork = std::make_shared<Session>(model_, sequence_.options());
+  fork->timeout_ = timeout_;
+  fork->sequence_ = sequence_;
+  fork->ends_in_text_ = ends_in_text_;
+  fork->owes_space_ = owes_space_;
+  fork->logits_ = logits_;
+  fork->logits_length_ = logits_length_;
+  const SamplingSettings& settings = sampler_.settings();
+  fork->sampler_ = Sampler(settings);
+  if (settings.seed) fork->sampler_.Resume(sampler_.draws());
+  if (answer_) {
+    fork->answer_ = Answer::Replay(*model_, settings, sequence_.decoder_tokens(), answer_->record());
+  }
+  return fork;
 }
 
 void Session::Close() {
@@ -57,19 +81,34 @@ void Session::Park() {
   if (closed_ && parked_.exchange(false)) sequence_.Truncate(0);
 }
 
-void Session::SetSampling(SamplingSettings settings) {
+void Session::Complete(SamplingSettings& settings) const {
   settings.Check(model_->spec());
   if (!settings.stop_strings.empty()) model_->tokenizer();
-  StopStrings stop_strings(settings.stop_strings);
-  stop_strings.TakeOver(stop_strings_);
-  sampler_ = Sampler(std::move(settings));
-  stop_strings_ = std::move(stop_strings);
+  if (settings.json_schema == sampler_.settings().json_schema) {
+    settings.schema = sampler_.settings().schema;
+  } else if (!settings.json_schema.empty()) {
+    settings.schema = CompileSchema(settings.json_schema, "json_schema");
+  }
+  // What would fail the first step fails here instead.
+  const Answer trial(*model_, settings, {});
 }
 
-void Session::StartAnswer() {
-  generated_ = 0;
-  stream_.reset();
-  stop_strings_.Clear();
+void Session::SetSampling(SamplingSettings settings) {
+  Complete(settings);
+  const SamplingSettings& old = sampler_.settings();
+  const bool same_schema = settings.schema == old.schema;
+  const bool same_ends =
+      settings.stop_tokens == old.stop_tokens && settings.ignore_eos == old.ignore_eos;
+  Sampler sampler(std::move(settings));
+  if (answer_ && same_schema && same_ends) {
+    answer_->SetStopStrings(StopStrings(sampler.settings().stop_strings));
+  } else if (answer_ && (same_schema || answer_->length() == 0)) {
+    answer_ =
+        Answer::Replay(*model_, sampler.settings(), sequence_.decoder_tokens(), answer_->record());
+  } else {
+    answer_.reset();
+  }
+  sampler_ = std::move(sampler);
 }
 
 void Session::AppendIds(std::span<const int32_t> ids) {
@@ -77,7 +116,7 @@ void Session::AppendIds(std::span<const int32_t> ids) {
   sequence_.Append(std::vector(ids.begin(), ids.end()));
   cancelled = false;
   if (ids.empty()) return;
-  StartAnswer();
+  answer_.reset();
   ends_in_text_ = owes_space_ = false;
 }
 
@@ -98,23 +137,48 @@ void Session::Rewind(int64_t length) {
   }
   cancelled = false;
   if (length == sequence_.size()) return;
-  const int64_t still_generated = std::max<int64_t>(0, generated_ - (sequence_.size() - length));
-  sequence_.Truncate(length);
-  if (length < logits_length_) logits_length_ = 0;
+  std::unique_ptr<Answer> rest;
+  if (const int64_t kept = answer_length() - (sequence_.size() - length); kept >= 0) {
+    const std::span<const int32_t> all = sequence_.decoder_tokens();
+    rest = Answer::Replay(*model_, sampler_.settings(),
+                          all.first(all.size() - (sequence_.size() - length)),
+                          {kept, Finish::kNone, answer_->record().chat_request, std::nullopt});
+  }
+  Truncate(length);
+  answer_ = std::move(rest);
   ends_in_text_ = ends_in_text_ && length > 0;
   owes_space_ = false;
-  StartAnswer();
-  generated_ = still_generated;
-  if (generated_ == 0 || !model_->has_tokenizer()) return;
+}
 
-  // Replaying the answer brings back the text that was being held at that point.
-  const std::span<const int32_t> context = sequence_.decoder_tokens();
-  stream_.emplace(*model_->tokenizer(), context.first(context.size() - generated_));
-  for (const int32_t id : tokens().last(generated_)) {
-    std::string shown;
-    stream_->Push(id, shown);
-    stop_strings_.Filter(shown);
+void Session::Truncate(int64_t length) {
+  sequence_.Truncate(length);
+  if (length < logits_length_) logits_length_ = 0;
+}
+
+void Session::SetChat(std::string_view request) {
+  const ModelSpec& spec = model_->spec();
+  if (spec.has_encoder()) Fail(Code::kUnsupported, "a ", spec.family->model_type, " model cannot chat");
+  ChatTurn turn(*model_->chat_format(), request);
+  const std::vector<int32_t> ids = std::move(turn.prompt.ids);
+  if (std::ssize(ids) >= spec.context_length) {
+    Fail(Code::kContextFull, "the conversation has ", ids.size(),
+         " tokens, which leaves no room for a reply in the context of ", spec.context_length);
   }
+  for (const int32_t id : ids) spec.CheckToken(id);
+  auto reply = std::make_unique<Answer>(*model_, sampler_.settings(), ids, std::move(turn));
+
+  const int64_t common = std::ranges::mismatch(ids, tokens()).in1 - ids.begin();
+  Truncate(common);
+  AppendIds(std::span(ids).subspan(common));
+  ends_in_text_ = owes_space_ = false;
+  answer_ = std::move(reply);
+}
+
+std::string Session::Reply() const {
+  if (!answer_ || !answer_->is_reply()) {
+    Fail(Code::kInvalidArgument, "the session has no reply; give it a chat request first");
+  }
+  return answer_->Message();
 }
 
 // The source as the encoder gets it: text ends with EOS, as in training.
@@ -164,7 +228,7 @@ void Session::AbandonStep() {
 
 std::vector<float> Session::Embed(bool pooled) {
   const ModelSpec& spec = model_->spec();
-  Sequence source(spec, model_->backend(), /*traces=*/false);
+  Sequence source(spec, model_->kv(), {});
   source.Append(EndedSource());
   source.EndSourceAt(source.size());
   embedding_.resize(source.size() * spec.hidden_size);
@@ -216,6 +280,8 @@ void Session::TakeOutput(int64_t position, std::span<const float> values) {
 void Session::ThrowIfFailed() {
   if (!failure) return;
   if (failure->code() == Code::kCancelled) cancelled = false;
+  // If a device was at fault, the pages that it spoiled must not reach other sessions.
+  if (failure->code() == Code::kNumeric) model_->kv().prefixes().Forget(sequence_.options().tenant);
   AbandonStep();
   failure->Throw();
 }
@@ -239,11 +305,10 @@ std::vector<float> Session::Score(std::span<const int32_t> ids) {
     model_->scheduler().Run(*this);
     ThrowIfFailed();
   } catch (...) {
-    sequence_.Truncate(length);
-    if (length < logits_length_) logits_length_ = 0;
+    Truncate(length);
     throw;
   }
-  if (!ids.empty()) StartAnswer();
+  if (!ids.empty()) answer_.reset();
   return std::move(scores_);
 }
 
@@ -266,31 +331,21 @@ void Session::BeginStep() {
 Token Session::EndStep() {
   ThrowIfFailed();
   const std::span<const int32_t> context = sequence_.decoder_tokens();
-  if (!stream_ && model_->has_tokenizer()) stream_.emplace(*model_->tokenizer(), context);
-  const int32_t id = sampler_.Sample(logits_, context, generated_);
+  const SamplingSettings& settings = sampler_.settings();
+  if (!answer_ || answer_->finish() != Finish::kNone) {
+    answer_ = std::make_unique<Answer>(*model_, settings, context);
+  }
+  const int32_t id = sampler_.Sample(logits_, context, answer_->length(), answer_->constraint());
   owes_space_ = false;
   sequence_.Append({&id, 1});
-  ++generated_;
-  const Finish finish = Emit(id);
-  if (finish != Finish::kNone) generated_ = 0;
-  return {id, logits_[id] - LogSumExp(logits_), finish, text_};
-}
 
-// Puts in `text_` what can be shown after this token, and says whether the answer ends with it.
-Finish Session::Emit(int32_t id) {
-  const SamplingSettings& settings = sampler_.settings();
-  Finish finish = Finish::kNone;
-  if (sequence_.size() == model_->spec().context_length) finish = Finish::kContextFull;
-  if (settings.max_tokens > 0 && generated_ >= settings.max_tokens) finish = Finish::kMaxTokens;
-  if (std::ranges::count(settings.stop_tokens, id) > 0) finish = Finish::kStopToken;
-
-  text_.clear();
-  if (!stream_) return finish;
-  if (finish != Finish::kStopToken) stream_->Push(id, text_);
-  if (finish != Finish::kNone) stream_->Flush(text_);
-  if (stop_strings_.Filter(text_)) return Finish::kStopString;
-  if (finish != Finish::kNone) stop_strings_.Flush(text_);
-  return finish;
+  Finish limit = Finish::kNone;
+  if (sequence_.size() == model_->spec().context_length) limit = Finish::kContextFull;
+  if (settings.max_tokens > 0 && answer_->length() + 1 >= settings.max_tokens) {
+    limit = Finish::kMaxTokens;
+  }
+  answer_->Push(id, limit, shown_);
+  return {id, logits_[id] - LogSumExp(logits_), answer_->finish(), shown_.text, shown_.reasoning};
 }
 
 std::span<const float> Session::Logits() const {

@@ -9,30 +9,22 @@
 #include <string_view>
 #include <vector>
 
+#include "base/file.h"
+#include "runtime/answer.h"
 #include "runtime/model.h"
 #include "runtime/sampler.h"
 #include "runtime/scheduler.h"
 #include "runtime/sequence.h"
-#include "text/stop_strings.h"
-#include "text/text_stream.h"
 
 namespace mx {
-
-// The values are those of mx_finish.
-enum class Finish : int32_t {
-  kNone = 0,
-  kStopToken = 1,
-  kStopString = 2,
-  kMaxTokens = 3,
-  kContextFull = 4,
-};
 
 struct Token {
   int32_t id = 0;
   float logprob = 0;
   Finish finish = Finish::kNone;
-  // NUL-terminated, and valid until the session's next step.
+  // Both are NUL-terminated, and valid until the session's next step.
   std::string_view text;
+  std::string_view reasoning;
 };
 
 struct TextOptions {
@@ -60,11 +52,21 @@ class Session final : public Job {
     std::shared_ptr<Session> session_;
   };
 
-  Session(std::shared_ptr<Model> model, bool traces_routing);
+  Session(std::shared_ptr<Model> model, SequenceOptions options);
+  ~Session();
+
+  // A session in the same state, which shares this one's KV pages.
+  std::shared_ptr<Session> Fork() const;
+  void Save(const Path& path) const;
+  // Changes nothing if it fails.
+  void Restore(const Path& path);
 
   const Model& model() const { return *model_; }
   std::span<const int32_t> tokens() const { return sequence_.tokens(); }
   std::span<const Choice> Trace(int64_t position) const { return sequence_.Trace(position); }
+
+  int64_t answer_length() const { return answer_ ? answer_->length() : 0; }
+  int64_t reused_tokens() const { return sequence_.reused(); }
 
   void SetSampling(SamplingSettings settings);
   void SetTimeout(std::optional<Clock::duration> timeout) { timeout_ = timeout; }
@@ -72,6 +74,10 @@ class Session final : public Job {
   void AppendIds(std::span<const int32_t> ids);
   void AppendText(std::string_view text, TextOptions options);
   void Rewind(int64_t length);
+
+  // Replaces the tokens with a conversation, whose reply the next steps give.
+  void SetChat(std::string_view request);
+  std::string Reply() const;
 
   // With no `first_id`, the decoder starts with the checkpoint's own.
   void EndSource(std::optional<int32_t> first_id);
@@ -110,8 +116,9 @@ class Session final : public Job {
   void StartClock();
   void Prepare(int64_t first_wanted, bool reuse_logits);
   void ThrowIfFailed();
-  void StartAnswer();
-  Finish Emit(int32_t id);
+  void Truncate(int64_t length);
+  // Checks them against the model, and compiles their schema.
+  void Complete(SamplingSettings& settings) const;
 
   std::shared_ptr<Model> model_;
   std::atomic<bool> claimed_ = false;
@@ -132,11 +139,9 @@ class Session final : public Job {
   std::vector<float> scores_;
 
   Sampler sampler_;
-  // Tokens of the answer so far, which starts anew after input or a finish.
-  int64_t generated_ = 0;
-  std::optional<TextStream> stream_;
-  StopStrings stop_strings_;
-  std::string text_;
+  // Null after input, until the next step. One that has finished stays until then too.
+  std::unique_ptr<Answer> answer_;
+  Shown shown_;
 };
 
 }  // namespace mx

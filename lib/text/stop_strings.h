@@ -16,8 +16,8 @@ class StopStrings {
   bool Filter(std::string& text);
   // Appends what is held back, as no more text is coming.
   void Flush(std::string& text);
-  void TakeOver(const StopStrings& other) { held_ = other.held_; }
-  void Clear() { held_.clear(); }
+  const std::string& held() const { return held_; }
+  void Hold(const std::string& text) { held_ = text; }
 
  private:
   std::vector<std::string> stops_;

@@ -6,6 +6,7 @@
 
 #include "backends/cpu/multiply.h"
 #include "backends/cpu/weights.h"
+#include "backends/kv_layout.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/attention.cc"
@@ -47,6 +48,35 @@ void StoreRounded(const float* from, int64_t count, std::byte* to, int64_t strid
     for (int64_t i = 0; i < lanes; ++i) {
       std::memcpy(to + (first + i) * stride * sizeof(Bits), &rounded[i], sizeof(Bits));
     }
+  }
+}
+
+// Likewise as bytes, with the scale that it returns. It is NaN if the floats are.
+float StoreScaled(const float* from, int64_t count, std::byte* to, int64_t stride) {
+  const auto load = [&](int64_t first) {
+    if (count - first >= kLanes) return Load(from + first);
+    HWY_ALIGN float part[kLanes] = {};
+    std::copy(from + first, from + count, part);
+    return Load(part);
+  };
+  if (std::isnan(from[0])) return NAN;
+  Floats top = Splat(0);
+  for (int64_t first = 0; first < count; first += kLanes) top = hn::Max(top, hn::Abs(load(first)));
+  const float largest = MaxOf(top);
+  const Floats inverse = Splat(largest > kNegligibleKv ? kLargestKvLevel / largest : 0);
+  for (int64_t first = 0; first < count; first += kLanes) {
+    HWY_ALIGN int32_t levels[kLanes];
+    hn::Store(hn::NearestInt(load(first) * inverse), kInts, levels);
+    for (int64_t i = 0; i < std::min(kLanes, count - first); ++i) {
+      to[(first + i) * stride] = static_cast<std::byte>(levels[i]);
+    }
+  }
+  return largest / kLargestKvLevel;
+}
+
+void ScalePositions(const float* scales, float* scores) {
+  for (int64_t i = 0; i < kPagePositions; i += kLanes) {
+    Store(Load(scores + i) * Load(scales + i), scores + i);
   }
 }
 
@@ -98,8 +128,9 @@ void StoreTile(const AttentionShape& shape, const KvLayout& layout, int64_t laye
   for (int64_t i = tile.first; i < tile.first + tile.count; ++i) {
     const int64_t row = tile.sequence->first_row + i;
     const int64_t position = tile.sequence->first_position + i;
-    std::byte* page = tile.sequence->pages[position / kPagePositions].get();
-    const int64_t slot_bytes = position % kPagePositions * layout.value_bytes;
+    std::byte* head =
+        tile.sequence->pages[position / kPagePositions].get() + layout.HeadAt(layer, tile.kv_head);
+    const int64_t slot = position % kPagePositions;
     float* key = in.keys[row] + tile.kv_head * shape.head_size;
     float* value = in.values[row] + tile.kv_head * shape.head_size;
     if (in.rotations.width > 0) Rotate(key, in.rotations[row], shape.head_size);
@@ -109,10 +140,17 @@ void StoreTile(const AttentionShape& shape, const KvLayout& layout, int64_t laye
       std::fill_n(key, shape.head_size, NAN);
       std::fill_n(value, shape.head_size, 0);
     }
-    store(key, shape.head_size, page + layout.KeysAt(layer, tile.kv_head) + slot_bytes,
-          kPagePositions);
-    store(value, shape.head_size,
-          page + layout.ValuesAt(layer, tile.kv_head) + slot_bytes * layout.padded_head_size, 1);
+    std::byte* key_place = head + slot * layout.number_bytes;
+    std::byte* value_place =
+        head + layout.values_offset + slot * layout.number_bytes * layout.padded_head_size;
+    if (layout.type == KvType::kQ8) {
+      auto* scales = reinterpret_cast<float*>(head + layout.scales_offset);
+      scales[slot] = StoreScaled(key, shape.head_size, key_place, kPagePositions);
+      scales[kPagePositions + slot] = StoreScaled(value, shape.head_size, value_place, 1);
+    } else {
+      store(key, shape.head_size, key_place, kPagePositions);
+      store(value, shape.head_size, value_place, 1);
+    }
   }
 }
 
@@ -142,45 +180,52 @@ void AttendTile(const AttentionShape& shape, const KvLayout& layout, int64_t lay
     softmaxes[q] = {{}, -kInfinity};
   }
 
+  const bool scaled = layout.type == KvType::kQ8;
+  const auto multiply = [scaled](const Product& product) {
+    scaled ? cpu::MultiplyBytes(product) : Multiply(product);
+  };
   Product keys = {.layout = layout.type == KvType::kF16 ? Layout::kF16 : Layout::kF32,
                   .panels = kPagePositions / kLanes,
                   .columns = shape.head_size,
-                  .panel_stride = kLanes * layout.value_bytes,
-                  .column_stride = kPagePositions * layout.value_bytes,
+                  .panel_stride = kLanes * layout.number_bytes,
+                  .column_stride = kPagePositions * layout.number_bytes,
                   .inputs = std::span(pointers).first(queries),
                   .out = scores,
                   .out_stride = kPagePositions};
   Product values = {.layout = keys.layout,
                     .panels = width / kLanes,
                     .panel_stride = keys.panel_stride,
-                    .column_stride = width * layout.value_bytes,
+                    .column_stride = width * layout.number_bytes,
                     .inputs = std::span(pointers).last(queries),
                     .out = weighted,
                     .out_stride = width,
                     .accumulate = true};
   for (int64_t start = shape.FirstVisible(first_position) / kPagePositions * kPagePositions;
        start < end_position; start += kPagePositions) {
-    const std::byte* page = tile.sequence->pages[start / kPagePositions].get();
-    keys.weights = page + layout.KeysAt(layer, tile.kv_head);
-    Multiply(keys);
+    keys.weights =
+        tile.sequence->pages[start / kPagePositions].get() + layout.HeadAt(layer, tile.kv_head);
+    const auto* scales = reinterpret_cast<const float*>(keys.weights + layout.scales_offset);
+    multiply(keys);
     for (int64_t i = 0, q = 0; i < tile.count; ++i) {
       const int64_t first = std::max<int64_t>(0, shape.FirstVisible(first_position + i) - start);
       const int64_t seen = in.causal ? first_position + i + 1 : end_position;
       const int64_t last = std::min(kPagePositions, seen - start);
       for (; q < (i + 1) * group; ++q) {
+        float* own_scores = scores + q * kPagePositions;
+        if (scaled) ScalePositions(scales, own_scores);
         if (biases != nullptr) {
           const int64_t head = tile.kv_head * group + q % group;
           const int64_t distance =
               std::clamp(start - first_position - i, -reach, reach + 1 - kPagePositions);
-          AddBias(biases + head * (2 * reach + 1) + reach + distance, scores + q * kPagePositions);
+          AddBias(biases + head * (2 * reach + 1) + reach + distance, own_scores);
         }
-        AbsorbPage(scores + q * kPagePositions, first, last, shape.scale, softmaxes[q],
-                   weighted + q * width, width);
+        AbsorbPage(own_scores, first, last, shape.scale, softmaxes[q], weighted + q * width, width);
+        if (scaled) ScalePositions(scales + kPagePositions, own_scores);
       }
     }
-    values.weights = page + layout.ValuesAt(layer, tile.kv_head);
+    values.weights = keys.weights + layout.values_offset;
     values.columns = std::min(kPagePositions, end_position - start);  // the rest may be stale
-    Multiply(values);
+    multiply(values);
   }
 
   for (int64_t q = 0; q < queries; ++q) {
@@ -198,15 +243,6 @@ namespace mx::cpu {
 
 HWY_EXPORT(StoreTile);
 HWY_EXPORT(AttendTile);
-
-KvLayout::KvLayout(const AttentionShape& shape, KvType type)
-    : type(type),
-      heads(shape.kv_heads),
-      value_bytes(type == KvType::kF16 ? 2 : 4),
-      padded_head_size(RoundUp(shape.head_size, 16)),
-      key_bytes(shape.head_size * kPagePositions * value_bytes),
-      head_bytes(key_bytes + padded_head_size * kPagePositions * value_bytes),
-      page_bytes(shape.layers * heads * head_bytes) {}
 
 void Attention::Run(const AttentionShape& shape, int64_t layer, const AttentionInputs& in,
                     Rows out) {

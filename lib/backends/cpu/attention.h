@@ -9,24 +9,6 @@
 
 namespace mx::cpu {
 
-// Where things are in a KV page. For each layer and KV head it holds the keys as
-// [head_size][position], then the values as [position][padded head_size], so that both products of
-// attention are the same kernel as a linear layer.
-struct KvLayout {
-  KvLayout(const AttentionShape& shape, KvType type);
-
-  int64_t KeysAt(int64_t layer, int64_t head) const { return (layer * heads + head) * head_bytes; }
-  int64_t ValuesAt(int64_t layer, int64_t head) const { return KeysAt(layer, head) + key_bytes; }
-
-  KvType type;
-  int64_t heads;
-  int64_t value_bytes;
-  int64_t padded_head_size;
-  int64_t key_bytes;
-  int64_t head_bytes;
-  int64_t page_bytes;
-};
-
 // Some consecutive rows of a sequence, for one KV head and the query heads that share it.
 struct AttentionTile {
   const SequenceRows* sequence;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <map>
+#include <mutex>
 #include <numeric>
 #include <vector>
 
@@ -12,6 +13,7 @@
 #include "backends/cpu/pack.h"
 #include "backends/cpu/row_math.h"
 #include "backends/cpu/weights.h"
+#include "backends/kv_layout.h"
 #include "base/block_pool.h"
 
 namespace mx::cpu {
@@ -69,8 +71,17 @@ class CpuBackend : public Backend {
   KvPage AllocateKvPage(const AttentionShape& shape) override {
     const int64_t bytes = KvPageBytes(shape, kv_type_);
     const auto lease = budget_.Take(bytes, "the next page of the KV cache");
+    const std::lock_guard lock(pools_mutex_);
     BlockPool& pool = kv_pools_.try_emplace(bytes, bytes).first->second;
     return {pool.Take(), [&pool, lease](std::byte* page) { pool.Give(page); }};
+  }
+
+  void ReadKvPage(const KvPage& page, std::span<std::byte> host) override {
+    std::copy_n(page.get(), host.size(), host.data());
+  }
+
+  void WriteKvPage(std::span<const std::byte> host, const KvPage& page) override {
+    std::ranges::copy(host, page.get());
   }
 
   void Embed(const Weights& table, std::span<const int32_t> tokens, float scale,
@@ -191,6 +202,7 @@ class CpuBackend : public Backend {
   MemoryBudget& budget_;
   LinearRunner linear_;
   Attention attention_;
+  std::mutex pools_mutex_;
   std::map<int64_t, BlockPool> kv_pools_;  // by page size
   std::vector<int32_t> all_rows_;
 };

@@ -305,6 +305,14 @@ struct MultiplyAs {
   }
 };
 
+struct SignedBytes {
+  static HWY_INLINE Floats Load(const void* from) {
+    const hn::Rebind<int8_t, decltype(kInts)> narrow;
+    return hn::ConvertTo(kFloats,
+                         hn::PromoteTo(kInts, hn::LoadU(narrow, static_cast<const int8_t*>(from))));
+  }
+};
+
 template <class Format>
 struct MultiplySparseAs {
   template <int kPanels>
@@ -359,6 +367,8 @@ void MultiplyProduct(const Product& product) {
   WithFormat<MultiplyAs>(product.layout, product);
 }
 
+void MultiplyBytes(const Product& product) { MultiplyAs<SignedBytes>::Run(product); }
+
 int64_t Lanes() { return kLanes; }
 
 }  // namespace mx::cpu::HWY_NAMESPACE
@@ -368,6 +378,7 @@ HWY_AFTER_NAMESPACE();
 namespace mx::cpu {
 
 HWY_EXPORT(MultiplyProduct);
+HWY_EXPORT(MultiplyBytes);
 HWY_EXPORT(MultiplySparse);
 HWY_EXPORT(Lanes);
 
@@ -376,6 +387,8 @@ int64_t PanelRows() { return HWY_DYNAMIC_DISPATCH(Lanes)(); }
 void Multiply(const Product& product) {
   if (!product.inputs.empty()) HWY_DYNAMIC_DISPATCH(MultiplyProduct)(product);
 }
+
+void MultiplyBytes(const Product& product) { HWY_DYNAMIC_DISPATCH(MultiplyBytes)(product); }
 
 void Multiply(const PackedMatrix& matrix, int64_t first, int64_t last,
               std::span<const void* const> inputs, float* out, int64_t out_stride) {

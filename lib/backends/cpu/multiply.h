@@ -28,6 +28,8 @@ struct Product {
 };
 
 void Multiply(const Product& product);
+// The weights are signed bytes instead, placed as in a floating-point layout.
+void MultiplyBytes(const Product& product);
 
 // Rows [first, last) of a matrix, where `first` starts a block. out[i][0] belongs to row `first`,
 // and the last panel is written whole.

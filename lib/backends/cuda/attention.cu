@@ -1,8 +1,10 @@
 #include <bit>
+#include <type_traits>
 
 #include "backends/cuda/attention.h"
 #include "backends/cuda/device_math.cuh"
 #include "backends/cuda/few_rows.h"
+#include "backends/kv_layout.h"
 
 namespace mx::cuda {
 
@@ -13,6 +15,8 @@ struct Attending {
   int64_t heads;
   int64_t kv_heads;
   int64_t head_size;
+  int64_t padded_head_size;
+  int64_t head_bytes;
   int64_t window;
   int64_t causal;
   double scale;
@@ -36,12 +40,73 @@ constexpr int64_t kMaxSplits = 16;
 constexpr int64_t kQueryTile = 512;
 constexpr int64_t kKeyTile = 1024;
 
-// One KV head's part of the page that holds a position. Its values follow its keys.
+// One KV head's part of the page that holds a position; see KvLayout.
 template <class Stored>
-__device__ Stored* KeysOf(const Attending& task, int first_page, int position, int64_t kv_head) {
-  return reinterpret_cast<Stored*>(task.pages[first_page + position / kPage]) +
-         (task.layer * task.kv_heads + kv_head) * 2 * task.head_size * kPage;
-}
+class StoredHead {
+ public:
+  static constexpr bool kScaled = std::is_same_v<Stored, int8_t>;
+
+  __device__ StoredHead(const Attending& task, int first_page, int position, int64_t kv_head)
+      : value_stride_(static_cast<int>(task.padded_head_size)),
+        keys_(reinterpret_cast<Stored*>(task.pages[first_page + position / kPage] +
+                                        (task.layer * task.kv_heads + kv_head) * task.head_bytes)),
+        values_(keys_ + task.head_size * kPage),
+        scales_(reinterpret_cast<float*>(values_ + kPage * value_stride_)) {}
+
+  __device__ float Key(int slot, int i) const { return Read(keys_[i * kPage + slot], slot); }
+  __device__ float Value(int slot, int i) const {
+    return Read(values_[slot * value_stride_ + i], kPage + slot);
+  }
+
+  // A whole warp calls these.
+  __device__ void StoreKey(int slot, const float* key, int size) const {
+    Write(key, size, keys_ + slot, kPage, slot);
+  }
+  __device__ void StoreValue(int slot, const float* value, int size) const {
+    Write(value, size, values_ + slot * value_stride_, 1, kPage + slot);
+  }
+  // A NaN key fails just the queries that can see it. A NaN value would fail others too.
+  __device__ void StoreFailure(int slot, int size) const {
+    for (int i = Lane(); i < size; i += kWarp) {
+      if constexpr (kScaled) {
+        scales_[slot] = NAN;
+        scales_[kPage + slot] = 0;
+      } else {
+        Narrow(NAN, keys_[i * kPage + slot]);
+        Narrow(0, values_[slot * value_stride_ + i]);
+      }
+    }
+  }
+
+ private:
+  __device__ float Read(Stored number, int scale) const {
+    if constexpr (kScaled) {
+      return static_cast<float>(number) * scales_[scale];
+    } else {
+      return Widen(number);
+    }
+  }
+
+  __device__ void Write(const float* from, int size, Stored* to, int stride, int scale) const {
+    if constexpr (kScaled) {
+      float largest = 0;
+      for (int i = Lane(); i < size; i += kWarp) largest = fmaxf(largest, fabsf(from[i]));
+      largest = WarpMax(largest);
+      const float inverse = largest > kNegligibleKv ? kLargestKvLevel / largest : 0;
+      for (int i = Lane(); i < size; i += kWarp) {
+        to[i * stride] = static_cast<int8_t>(rintf(from[i] * inverse));
+      }
+      if (Lane() == 0) scales_[scale] = largest / kLargestKvLevel;
+    } else {
+      for (int i = Lane(); i < size; i += kWarp) Narrow(from[i], to[i * stride]);
+    }
+  }
+
+  int value_stride_;
+  Stored* keys_;
+  Stored* values_;
+  float* scales_;
+};
 
 // The positions that a row sees.
 struct Visible {
@@ -101,15 +166,12 @@ __global__ void RotateAndStore(Arguments<Attending> task) {
   for (int i = Lane(); i < size; i += kWarp) {
     if (!WithinMagnitude(head[i], limit) || !WithinMagnitude(value[i], limit)) beyond = 1;
   }
-  // A NaN key fails just the queries that can see it. A NaN value would fail others too.
-  const bool storable = WarpMax(beyond) == 0;
   const RowPlace place = task.places[row];
-  Stored* keys = KeysOf<Stored>(task, place.first_page, place.position, blockIdx.y);
+  const StoredHead<Stored> stored(task, place.first_page, place.position, blockIdx.y);
   const int slot = place.position % kPage;
-  for (int i = Lane(); i < size; i += kWarp) {
-    Narrow(storable ? head[i] : NAN, keys[i * kPage + slot]);
-    Narrow(storable ? value[i] : 0, keys[(kPage + slot) * size + i]);
-  }
+  if (WarpMax(beyond) > 0) return stored.StoreFailure(slot, size);
+  stored.StoreKey(slot, head, size);
+  stored.StoreValue(slot, value, size);
 }
 
 // A block for each row, head and split. It takes every `splits`th page, so that the grid is the
@@ -138,12 +200,12 @@ __global__ void __launch_bounds__(kThreads) DecodeAttend(Arguments<Attending> ta
   float sum = 0;
   for (int start = (visible.first / kPage + static_cast<int>(blockIdx.z)) * kPage;
        start < visible.end; start += static_cast<int>(gridDim.z) * kPage) {
-    const Stored* keys =
-        KeysOf<Stored>(task, place.first_page, start, head / (task.heads / task.kv_heads));
+    const StoredHead<Stored> stored(task, place.first_page, start,
+                                    head / (task.heads / task.kv_heads));
     float dot = 0;
 #pragma unroll 8
     for (int i = thread / kPage; i < size; i += 2)
-      dot += query[i] * Widen(keys[i * kPage + thread % kPage]);
+      dot += query[i] * stored.Key(thread % kPage, i);
     half_dots[thread] = dot;
     __syncthreads();
 
@@ -166,13 +228,12 @@ __global__ void __launch_bounds__(kThreads) DecodeAttend(Arguments<Attending> ta
     if (thread < kPage) weights[thread] = thread < kWarp ? scores[0] : scores[1];
     __syncthreads();
 
-    const Stored* values = keys + size * kPage;
     const int last = min(kPage, visible.end - start);  // the rest may be stale
     for (int i = thread; i < size; i += kThreads) {
       float total = weighted[i] * fade;
 #pragma unroll 8
       for (int slot = max(0, visible.first - start); slot < last; ++slot) {
-        total += weights[slot] * Widen(values[slot * size + i]);
+        total += weights[slot] * stored.Value(slot, i);
       }
       weighted[i] = total;
     }
@@ -222,18 +283,18 @@ struct Tile {
   float* scores;
 };
 
-// A block for each key and head.
+// A warp for each key and head.
 template <class Stored>
 __global__ void GatherTile(Arguments<Tile> tile) {
   const Attending& task = tile.task;
   const int position = static_cast<int>(tile.first_key + blockIdx.x);
   const int64_t size = task.head_size;
-  const Stored* keys = KeysOf<Stored>(task, static_cast<int>(tile.first_page), position,
+  const StoredHead<Stored> stored(task, static_cast<int>(tile.first_page), position,
                                       blockIdx.y / (task.heads / task.kv_heads));
   float* out = tile.gathered + (blockIdx.y * tile.keys + blockIdx.x) * size;
-  for (int64_t i = threadIdx.x; i < size; i += blockDim.x) {
-    out[i] = Widen(keys[i * kPage + position % kPage]);
-    out[task.heads * tile.keys * size + i] = Widen(keys[(kPage + position % kPage) * size + i]);
+  for (int i = Lane(); i < size; i += kWarp) {
+    out[i] = stored.Key(position % kPage, i);
+    out[task.heads * tile.keys * size + i] = stored.Value(position % kPage, i);
   }
 }
 
@@ -337,7 +398,7 @@ void Attention::AttendInTiles(const SequenceRows& sequence, int64_t first_page,
       stream_.Launch(GatherTile<Stored>, {tile.keys, task.heads}, kWarp, tile);
 
       Gemm gemm;
-      gemm.may_round = kv_type_ == KvType::kF16;
+      gemm.may_round = kv_type_ != KvType::kF32;
       gemm.batch = task.heads;
       gemm.left = {task.queries[tile.first_row], task.queries.stride, size};
       gemm.right = {tile.gathered, size, tile.keys * size};
@@ -387,12 +448,14 @@ void Attention::RunAs(const AttentionInputs& in, const Places& places, Attending
 void Attention::Run(const AttentionShape& shape, int64_t layer, const AttentionInputs& in,
                     Rows out) {
   const Places& places = Locate(in.sequences);
+  const KvLayout layout(shape, kv_type_);
   const Attending task = {places.rows_on_device,
                           places.pages_on_device,
                           layer,
                           shape.heads,
                           shape.kv_heads,
                           shape.head_size,
+ layout.padded_head_size, layout.head_bytes,
                           shape.window,
                           in.causal ? 1 : 0,
                           shape.scale,
@@ -406,6 +469,7 @@ void Attention::Run(const AttentionShape& shape, int64_t layer, const AttentionI
                           nullptr,
                           1};
   if (kv_type_ == KvType::kF16) return RunAs<__half>(in, places, task);
+  if (kv_type_ == KvType::kQ8) return RunAs<int8_t>(in, places, task);
   RunAs<float>(in, places, task);
 }
 

@@ -8,12 +8,6 @@
 
 namespace mx::cuda {
 
-// For each layer and KV head, a page holds the keys as [head_size][position], then the values as
-// [position][head_size], so that neighbouring threads read neighbouring values in both products.
-constexpr int64_t PageValues(const AttentionShape& shape) {
-  return shape.layers * shape.kv_heads * 2 * shape.head_size * kPagePositions;
-}
-
 // What a kernel needs to know of one row.
 struct RowPlace {
   int32_t position;

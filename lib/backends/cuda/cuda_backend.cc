@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "backends/cuda/row_kernels.h"
+#include "backends/kv_layout.h"
 
 namespace mx::cuda {
 namespace {
@@ -45,7 +46,7 @@ OwnedRows CudaBackend::AllocateRows(int64_t count, int64_t width) {
 }
 
 KvPage CudaBackend::AllocateKvPage(const AttentionShape& shape) {
-  const int64_t bytes = PageValues(shape) * (kv_type_ == KvType::kF16 ? 2 : 4);
+  const int64_t bytes = KvLayout(shape, kv_type_).page_bytes;
   // The page keeps its node of the map, so that giving it back cannot fail.
   const auto node = std::make_shared<decltype(free_pages_)::node_type>();
   {
@@ -58,6 +59,24 @@ KvPage CudaBackend::AllocateKvPage(const AttentionShape& shape) {
             const std::lock_guard lock(pages_mutex_);
             free_pages_.insert(std::move(*node));
           }};
+}
+
+void CudaBackend::ReadKvPage(const KvPage& page, std::span<std::byte> host) {
+  CopyPage(host.data(), page.get(), host.size(), cudaMemcpyDeviceToHost);
+}
+
+void CudaBackend::WriteKvPage(std::span<const std::byte> host, const KvPage& page) {
+  CopyPage(page.get(), host.data(), host.size(), cudaMemcpyHostToDevice);
+}
+
+// On a stream of its own, since a pass may be running on another thread.
+void CudaBackend::CopyPage(std::byte* to, const std::byte* from, size_t bytes,
+                           cudaMemcpyKind direction) {
+  const int device = stream_.device();
+  const OnDevice current(device);
+  const OwnedStream stream = NewStream(device);
+  Check(cudaMemcpyAsync(to, from, bytes, direction, stream.get()), device, "copy a KV page");
+  Check(cudaStreamSynchronize(stream.get()), device, "copy a KV page");
 }
 
 void CudaBackend::Embed(const Weights& table, std::span<const int32_t> tokens, float scale,

@@ -28,6 +28,8 @@ class CudaBackend final : public Backend {
                                            WeightFormat format) override;
   OwnedRows AllocateRows(int64_t count, int64_t width) override;
   KvPage AllocateKvPage(const AttentionShape& shape) override;
+  void ReadKvPage(const KvPage& page, std::span<std::byte> host) override;
+  void WriteKvPage(std::span<const std::byte> host, const KvPage& page) override;
 
   void Embed(const Weights& table, std::span<const int32_t> tokens, float scale, Rows out) override;
   void Norm(Rows in, const Weights& weight, float epsilon, Rows out) override;
@@ -54,6 +56,8 @@ class CudaBackend final : public Backend {
   void Abandon() noexcept override { stream_.Abandon(); }
 
  private:
+  void CopyPage(std::byte* to, const std::byte* from, size_t bytes, cudaMemcpyKind direction);
+
   KvType kv_type_;
   Stream stream_;
   Blas blas_;

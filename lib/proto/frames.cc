@@ -1,0 +1,72 @@
+#include "proto/frames.h"
+
+#include <algorithm>
+#include <array>
+#include <span>
+
+#include <google/protobuf/io/coded_stream.h>
+#include <google/protobuf/io/zero_copy_stream_impl_lite.h>
+#include <google/protobuf/util/delimited_message_util.h>
+#include <zlib.h>
+
+#include "base/error.h"
+#include "proto/quiet.h"
+
+namespace mx {
+namespace {
+
+constexpr int64_t kMaxPayloadBytes = 1 << 30;
+// What a Frame adds to its payload, at most.
+constexpr int64_t kFrameBytes = 16;
+
+uint32_t ExtendChecksum(uint32_t checksum, std::string_view bytes) {
+  return crc32_z(checksum, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size());
+}
+
+}  // namespace
+
+void FrameWriter::Write(std::string_view payload) {
+  if (std::ssize(payload) > kMaxPayloadBytes) {
+    Fail(Code::kUnsupported, "cannot store a message of ", FormatBytes(std::ssize(payload)));
+  }
+  frame_.mutable_payload()->assign(payload);
+  frame_.set_checksum(ExtendChecksum(frame_.checksum(), payload));
+  bytes_.clear();
+  google::protobuf::io::StringOutputStream stream(&bytes_);
+  google::protobuf::util::SerializeDelimitedToZeroCopyStream(frame_, &stream);
+  append_(bytes_);
+}
+
+const std::string& FrameReader::Read(int64_t max_bytes) {
+  SilenceProtobuf();
+  const int64_t start = offset_;
+  const auto require = [&](bool holds, std::string_view fault) {
+    if (!holds) Fail(Code::kBadFile, file_.name(), " is ", fault, " in the part from byte ", start);
+  };
+  std::array<uint8_t, 5> varint{};
+  const int64_t peeked = std::min(std::ssize(varint), file_.size() - offset_);
+  file_.ReadAt(offset_, std::as_writable_bytes(std::span(varint).first(peeked)));
+  google::protobuf::io::CodedInputStream lengths(varint.data(), varint.size());
+  uint64_t length = 0;
+  require(lengths.ReadVarint64(&length), "damaged");
+  const auto size = static_cast<int64_t>(length);
+  require(size - kFrameBytes <= std::min(max_bytes, kMaxPayloadBytes), "damaged");
+  offset_ += lengths.CurrentPosition();
+  require(size <= file_.size() - offset_, "cut short");
+
+  bytes_.resize(size);
+  file_.ReadAt(offset_, std::as_writable_bytes(std::span(bytes_)));
+  offset_ += size;
+  const uint32_t so_far = frame_.checksum();
+  require(frame_.ParseFromString(bytes_) && !frame_.payload().empty() &&
+              frame_.checksum() == ExtendChecksum(so_far, frame_.payload()),
+          "damaged");
+  return frame_.payload();
+}
+
+void FrameReader::ExpectEnd() const {
+  if (offset_ == file_.size()) return;
+  Fail(Code::kBadFile, file_.name(), " is damaged: it should end at byte ", offset_);
+}
+
+}  // namespace mx
