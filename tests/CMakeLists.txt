@@ -16,7 +16,7 @@ set(CMAKE_UNITY_BUILD ON)
 add_executable(api_tests
   support/harness.cc support/test_plugin.cc
   api/arguments_test.cc api/load_test.cc
-  backends/plugin_test.cc
+  backends/disk_test.cc backends/plugin_test.cc
   moe/capacity_test.cc moe/expert_map_test.cc moe/planner_test.cc moe/statistics_test.cc
   runtime/concurrency_test.cc runtime/encoder_test.cc runtime/same_bits_test.cc
   runtime/session_test.cc)

@@ -113,7 +113,7 @@ TEST_F(Loading, RefusesConfigsThatDisagreeWithTheTensors) {
   model_.Save(folder_);
   EXPECT_TRUE(
       RefusedConfig({{"intermediate_size", 84}}, MX_ERROR_BAD_FILE,
-                    "experts.0.w1.weight has shape [83, 70], but config.json calls for [84"));
+                    "experts.0.w1.weight has shape [83, 70], but the config calls for [84"));
   EXPECT_TRUE(RefusedConfig({{"num_hidden_layers", 1}}, MX_ERROR_UNSUPPORTED, "model.layers.1."));
   EXPECT_TRUE(
       RefusedConfig({{"num_experts_per_tok", 9}}, MX_ERROR_BAD_FILE, "num_experts_per_tok"));
@@ -132,7 +132,7 @@ TEST_F(Loading, NeverGuessesAtMaths) {
       {{{"hidden_act", "gelu"}}, "gelu"},
       {{{"attention_bias", true}}, "attention_bias"},
       {{{"layer_types", {"full_attention", "sliding_attention"}}}, "layer_types[1]"},
-      {{{"quantization_config", {{"quant_method", "awq"}}}}, "awq"}};
+      {{{"quantization_config", {{"quant_method", "hqq"}}}}, "hqq"}};
   for (const auto& [change, part] : cases) {
     EXPECT_TRUE(RefusedConfig(change, MX_ERROR_UNSUPPORTED, part));
   }
@@ -190,9 +190,12 @@ TEST_F(Loading, TheEstimateIsExactlyEnoughMemory) {
   for (const mx_weights weights : {MX_WEIGHTS_STORED, MX_WEIGHTS_Q8, MX_WEIGHTS_Q4}) {
     const mx_model_info info = Load(TinyFolder(), {.weights = weights}).Info();
     const int64_t needed = info.weight_bytes + info.workspace_bytes;
-    EXPECT_NO_THROW(Load(TinyFolder(), {.weights = weights, .memory_limit = needed}));
-    EXPECT_TRUE(Fails([&] { Load(TinyFolder(), {.weights = weights, .memory_limit = needed - 1}); },
-                      MX_ERROR_OUT_OF_MEMORY, {"needs", "memory limit"}));
+    const auto load = [&](int64_t limit) {
+      Load(TinyFolder(), {.weights = weights, .memory_limit = limit, .devices = kNoDisk});
+    };
+    EXPECT_NO_THROW(load(needed));
+    EXPECT_TRUE(
+        Fails([&] { load(needed - 1); }, MX_ERROR_OUT_OF_MEMORY, {"needs", "memory limit"}));
   }
 }
 

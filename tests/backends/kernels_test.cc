@@ -1,6 +1,7 @@
 // The CPU kernels against plain arithmetic in double precision.
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 #include <random>
 #include <vector>
 
@@ -12,6 +13,7 @@
 #include "backends/cpu/pack.h"
 #include "backends/cpu/row_math.h"
 #include "backends/cpu/weights.h"
+#include "backends/random_matrix.h"
 #include "backends/self_check.h"
 
 namespace mx::cpu {
@@ -33,13 +35,14 @@ struct Values : ByteSource {
 
 class Packed {
  public:
-  Packed(const std::shared_ptr<Values>& stored, WeightFormat format)
-      : weights_(std::vector<MatrixSource>{{stored, 0, DType::kF32,
-                                            std::ssize(stored->values) / stored->columns,
-                                            stored->columns}},
-                 format, budget_) {
+  Packed(const MatrixSource& source, WeightFormat format)
+      : weights_(std::vector{source}, format, budget_) {
     weights_.Fill(Crew());
   }
+  Packed(const std::shared_ptr<Values>& stored, WeightFormat format)
+      : Packed(
+            {stored, 0, DType::kF32, std::ssize(stored->values) / stored->columns, stored->columns},
+            format) {}
 
   const PackedMatrix& matrix() const { return weights_.matrix(); }
 
@@ -55,14 +58,15 @@ class Packed {
     const int64_t width = matrix().columns;
     const int64_t count = std::ssize(in) / width;
     std::vector<std::vector<float>> padded(count, std::vector<float>(RowStride(width)));
-    std::vector<std::vector<ActivationBlock>> blocks(count);
+    std::vector<std::vector<PlainBlock>> blocks(count);
     std::vector<const void*> inputs(count);
     for (int64_t i = 0; i < count; ++i) {
       std::ranges::copy(in.subspan(i * width, width), padded[i].begin());
       blocks[i].resize(CeilDiv(width, kBlock));
-      QuantizeRow(padded[i].data(), width, blocks[i].data());
       inputs[i] = padded[i].data();
-      if (IsQuantized(matrix().layout)) inputs[i] = blocks[i].data();
+      if (FormOf(matrix().layout) == InputForm::kFloats) continue;
+      QuantizeRow(FormOf(matrix().layout), padded[i].data(), width, blocks[i].data());
+      inputs[i] = blocks[i].data();
     }
     const int64_t stride = RowStride(matrix().rows);
     std::vector<float> out(count * stride);
@@ -79,29 +83,47 @@ class Packed {
   PackedWeights weights_;
 };
 
-RC_GTEST_PROP(Kernels, MultiplyIsAccurateAndTheSameForARowAlone, (uint32_t seed)) {
-  const auto format =
-      *rc::gen::element(WeightFormat::kStored, WeightFormat::kQ8, WeightFormat::kQ4);
-  const int64_t columns = *rc::gen::element(1, 31, 32, 97, 160, 1030, 4200);
-  const int64_t rows = 1 + seed % 150;
+// Rounding the inputs is the only error, since the reference uses the rounded weights.
+void CheckProducts(const Packed& packed, uint32_t seed, double tolerance) {
+  const int64_t rows = packed.matrix().rows;
+  const int64_t columns = packed.matrix().columns;
   const int64_t count = 1 + seed / 150 % 14;
-  const Packed packed(std::make_shared<Values>(rows, columns, seed), format);
   const Values in(count, columns, seed + 1);
   const std::vector<float> out = packed.Times(in.values);
-
-  // Rounding the inputs is the only error, since the reference uses the rounded weights.
-  const double tolerance = (format == WeightFormat::kStored ? 2e-5 : 0.06) * std::sqrt(columns);
   for (int64_t row = 0; row < rows; ++row) {
     const std::vector<float> weights = packed.Row(row);
+    const double norm =
+        std::sqrt(std::inner_product(weights.begin(), weights.end(), weights.begin(), 0.0));
     for (int64_t i = 0; i < count; ++i) {
       double expected = 0;
       for (int64_t c = 0; c < columns; ++c)
         expected += double{weights[c]} * in.values[i * columns + c];
-      RC_ASSERT(std::abs(out[i * rows + row] - expected) < tolerance);
+      RC_ASSERT(std::abs(out[i * rows + row] - expected) <= tolerance * norm);
     }
   }
   const std::vector<float> alone = packed.Times(std::span(in.values).last(columns));
   RC_ASSERT(std::ranges::equal(alone, std::span(out).last(rows)));
+}
+
+RC_GTEST_PROP(Kernels, MultiplyIsAccurateAndTheSameForARowAlone, (uint32_t seed)) {
+  const auto format =
+      *rc::gen::element(WeightFormat::kStored, WeightFormat::kQ8, WeightFormat::kQ4);
+  const int64_t columns = *rc::gen::element(1, 31, 32, 97, 160, 1030, 4200);
+  CheckProducts(Packed(std::make_shared<Values>(1 + seed % 150, columns, seed), format), seed,
+                format == WeightFormat::kStored ? 2e-5 : 0.06);
+}
+
+RC_GTEST_PROP(Kernels, StoredBlocksKeepTheirValuesAndMultiplyAsWell, (uint32_t seed)) {
+  InstructionSet();
+  const auto type = static_cast<DType>(*rc::gen::resize(
+      rc::kNominalSize, rc::gen::inRange(static_cast<size_t>(DType::kQ4Zero), kDTypes.size())));
+  const int64_t columns = InfoOf(type).values * *rc::gen::element(1, 3, 8, 19);
+  const MatrixSource source = RandomMatrix({nullptr, 0, type, 1 + seed % 70, columns}, seed);
+  const Packed packed(source, WeightFormat::kStored);
+  std::vector<float> last_row(columns);
+  source.Slice(source.rows - 1, 1).ReadAsFloats(last_row.data());
+  RC_ASSERT(packed.Row(source.rows - 1) == last_row);
+  CheckProducts(packed, seed, 0.06);
 }
 
 TEST(Kernels, RoundingErrorHoldsAtAnyMagnitude) {

@@ -3,6 +3,7 @@
 import json
 import math
 import struct
+import sys
 import zlib
 from dataclasses import dataclass
 from pathlib import Path
@@ -139,23 +140,48 @@ def describe(writer: gguf.GGUFWriter, shape: Shape) -> None:
     writer.add_token_list(tokens + [f"t{index}" for index in range(len(tokens), VOCABULARY)])
 
 
-def write_gguf(shape: Shape, path: Path) -> None:
-    """The same weights as write_folder, one tensor in memory at a time."""
+def random_q4_0(name: str, dims: tuple[int, ...]) -> NDArray[np.uint8]:
+    """Blocks of random levels, which is far quicker than rounding random weights."""
+    generator = np.random.default_rng(zlib.crc32(name.encode()))
+    words = generator.integers(0, 1 << 16, (math.prod(dims) // 32, 9), np.uint16)
+    scale = np.float16(0.2 if "embed_tokens" in name else 0.2 * dims[1] ** -0.5)
+    # The levels average -0.5, so the scales take both signs.
+    words[:, 0] = words[:, 0] & 0x8000 | scale.view(np.uint16)
+    return words.view(np.uint8)
+
+
+def ensure_gguf(shape: Shape, path: Path, as_q4_0: bool = False) -> Path:
+    """The file gets its name last, so that an interrupted run leaves nothing half made."""
+    if not path.exists():
+        print(f"writing {path}", file=sys.stderr)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_gguf(shape, path.with_suffix(".partial"), as_q4_0)
+        path.with_suffix(".partial").rename(path)
+    return path
+
+
+def write_gguf(shape: Shape, path: Path, as_q4_0: bool) -> None:
+    """In BF16, the same weights as write_folder. One tensor is in memory at a time."""
     writer = gguf.GGUFWriter(path, "llama")
     describe(writer, shape)
     tensors = list_tensors(shape)
+    kind = gguf.GGMLQuantizationType.Q4_0 if as_q4_0 else gguf.GGMLQuantizationType.BF16
     for tensor in tensors:
         dims = (shape.experts, *tensor.dims) if len(tensor.names) > 1 else tensor.dims
         name, size = f"{tensor.gguf_name}.weight", math.prod(dims)
         if stays_f32(tensor):
             writer.add_tensor_info(name, dims, np.dtype(np.float32), 4 * size)
         else:
-            bf16 = gguf.GGMLQuantizationType.BF16
-            writer.add_tensor_info(name, dims, np.dtype(np.uint16), 2 * size, bf16)
+            values, block_bytes = gguf.GGML_QUANT_SIZES[kind]
+            size = size // values * block_bytes
+            writer.add_tensor_info(name, dims, np.dtype(np.uint16), size, kind)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_ti_data_to_file()
     for tensor in tensors:
+        if as_q4_0 and not stays_f32(tensor):
+            writer.write_tensor_data(np.stack([random_q4_0(n, tensor.dims) for n in tensor.names]))
+            continue
         bits = np.stack([random_bf16(name, tensor.dims) for name in tensor.names])
         if tensor.gguf_name.endswith(("attn_q", "attn_k")):
             # GGUF's llama architecture rotates adjacent pairs, not the halves of a head.

@@ -15,7 +15,7 @@ import ctranslate2
 import huggingface_hub
 import torch
 import transformers
-from compare import BUILD, MX, run, summary
+from running import BUILD, MX, run, summary
 
 VOCABULARY = 32000
 DENSE_MODELS = ["google-t5/t5-small", "google/flan-t5-base"]

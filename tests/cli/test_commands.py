@@ -88,7 +88,7 @@ def test_wrong_usage_exits_with_2(tiny_mixtral, arguments):
 def test_failures_exit_with_1_and_name_the_cause(tiny_mixtral):
     assert "/no/such" in mx("info", "/no/such", status=1)
     assert "301" in mx("score", tiny_mixtral, "--ids", "1,301", status=1)
-    assert "limit of 100 KiB" in mx("run", tiny_mixtral, "a", "--memory", "100K", status=1)
+    assert "memory limit is 100 KiB" in mx("run", tiny_mixtral, "a", "--memory", "100K", status=1)
     assert "limit of 512" in mx("run", tiny_mixtral, "a" * 600, status=1)
     assert "byte 1" in mx("tokenize", tiny_mixtral, stdin=b"a\xff", status=1)
 

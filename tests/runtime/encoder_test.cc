@@ -125,7 +125,8 @@ TEST(Encoder, AStepThatFailsLeavesTheSourceOpen) {
 }
 
 TEST(Encoder, ASourcePastTheMemoryLimitFailsAlone) {
-  const Model model = Load(TinySwitchFolder(), {.max_batch_tokens = 16, .memory_limit = 4 << 20});
+  const Model model = Load(TinySwitchFolder(),
+                           {.max_batch_tokens = 16, .memory_limit = 4 << 20, .devices = kNoDisk});
   Session session = Start(model, RandomIds(2500, 1));
   EXPECT_TRUE(Fails([&] { session.Step(); }, MX_ERROR_OUT_OF_MEMORY, {"2500 tokens"}));
   session.Rewind(40);

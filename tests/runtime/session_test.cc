@@ -174,7 +174,8 @@ int64_t MemoryWithPages(const Model& model, int64_t pages) {
 }
 
 TEST_F(Sessions, KvMemoryIsTakenAsNeededAndRunningOutCanBeRetried) {
-  const Model model = Load(TinyFolder(), {.memory_limit = MemoryWithPages(model_, 2)});
+  const Model model =
+      Load(TinyFolder(), {.memory_limit = MemoryWithPages(model_, 2), .devices = kNoDisk});
   Session first = Start(model, RandomIds(60, 1));
   Session second = Start(model, RandomIds(70, 2));
   first.Step();
@@ -188,7 +189,8 @@ TEST_F(Sessions, ASlidingWindowBoundsKvMemory) {
   const TempFolder folder;
   TinyMixtral(nlohmann::json{{"sliding_window", 8}}).Save(folder);
   const int64_t limit = MemoryWithPages(Load(folder, {.max_batch_tokens = 16}), 2);
-  const Model model = Load(folder, {.max_batch_tokens = 16, .memory_limit = limit});
+  const Model model =
+      Load(folder, {.max_batch_tokens = 16, .memory_limit = limit, .devices = kNoDisk});
   EXPECT_EQ(Generate(model, RandomIds(600, 1), 2), Generate(Load(folder), RandomIds(600, 1), 2));
 }
 
@@ -230,7 +232,8 @@ TEST_F(Sessions, RewindingBringsBackHeldText) {
 }
 
 TEST_F(Sessions, FailedAndFreedStepsGiveTheirKvMemoryBack) {
-  const Model model = Load(TinyFolder(), {.memory_limit = MemoryWithPages(model_, 1)});
+  const Model model =
+      Load(TinyFolder(), {.memory_limit = MemoryWithPages(model_, 1), .devices = kNoDisk});
   Session too_long = Start(model, RandomIds(70, 1));
   EXPECT_TRUE(Fails([&] { too_long.Step(); }, MX_ERROR_OUT_OF_MEMORY));
 

@@ -31,6 +31,9 @@ struct Setup {
   const mx_rank_options* ranks = nullptr;
 };
 
+// A CPU with a cap of its own does not send its experts to disk.
+constexpr const char* kNoDisk = "cpu:0=1G";
+
 Model Load(const TempFolder& folder, const Setup& setup = {}, const Model::Progress& progress = {});
 
 // The default TinyMixtral and TinySwitch, written once.
