@@ -1,7 +1,7 @@
 set(CMAKE_C_STANDARD 99)
 set(CMAKE_C_EXTENSIONS OFF)
 
-foreach(task IN ITEMS stream serve rebalance)
+foreach(task IN ITEMS stream chat serve rebalance)
   add_executable(example_${task}_c c/${task}.c)
   target_link_libraries(example_${task}_c PRIVATE mx::mx Threads::Threads)
   add_executable(example_${task} cpp/${task}.cc)

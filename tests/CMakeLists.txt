@@ -18,8 +18,8 @@ add_executable(api_tests
   api/arguments_test.cc api/load_test.cc
   backends/disk_test.cc backends/plugin_test.cc
   moe/capacity_test.cc moe/expert_map_test.cc moe/planner_test.cc moe/statistics_test.cc
-  runtime/concurrency_test.cc runtime/encoder_test.cc runtime/same_bits_test.cc
-  runtime/session_test.cc)
+  runtime/answer_test.cc runtime/concurrency_test.cc runtime/encoder_test.cc
+  runtime/prefix_test.cc runtime/same_bits_test.cc runtime/session_test.cc runtime/snapshot_test.cc)
 target_link_libraries(api_tests PRIVATE test_support mx::cpp example_backend)
 target_compile_definitions(api_tests PRIVATE MX_STORED_FILES="${CMAKE_CURRENT_SOURCE_DIR}/stored")
 
@@ -36,11 +36,17 @@ add_executable(unit_tests
   checkpoint/pickle_test.cc model/distance_bias_test.cc runtime/sampler_test.cc text/stream_test.cc)
 target_link_libraries(unit_tests PRIVATE test_support mx_runtime)
 
+add_subdirectory(chat)
+add_subdirectory(schema)
+
 # Its test builds it against the system's protobuf; this only lets the linter find it.
 add_library(protobuf_host OBJECT EXCLUDE_FROM_ALL abi/protobuf_host.cc)
 
 add_executable(swap_bench bench/swap_bench.cc)
 target_link_libraries(swap_bench PRIVATE mx::cpp example_backend)
+
+add_executable(session_bench bench/session_bench.cc)
+target_link_libraries(session_bench PRIVATE mx::cpp Threads::Threads)
 
 add_test(NAME api COMMAND api_tests --gtest_brief=1)
 add_test(NAME unit COMMAND unit_tests --gtest_brief=1)

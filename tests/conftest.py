@@ -20,3 +20,10 @@ def tiny_mixtral(tmp_path_factory):
     random_model("mixtral").save_pretrained(folder)
     byte_tokenizer().save(str(folder / "tokenizer.json"))
     return folder
+
+
+@pytest.fixture(scope="session")
+def tiny_chat_model(tmp_path_factory):
+    from chat_models import save_chat_model
+
+    return save_chat_model(tmp_path_factory.mktemp("chat"))

@@ -107,6 +107,7 @@ const char* FinishName(mx_finish finish) {
   switch (finish) {
     case MX_FINISH_STOP_TOKEN:
     case MX_FINISH_STOP_STRING:
+    case MX_FINISH_JSON_COMPLETE:
       return "stop";
     case MX_FINISH_CONTEXT_FULL:
       return "context";

@@ -25,6 +25,7 @@ struct ModelArguments {
   mx_model_options options = MX_INIT(mx_model_options);
   std::string devices;
   std::string expert_map;
+  std::string chat_template;  // its source
   std::vector<std::string> plugins;
   RankArguments ranks;
 
@@ -73,6 +74,7 @@ struct RunArguments {
   std::optional<float> min_p;
   std::optional<uint64_t> seed;
   std::vector<std::string> stops;
+  std::optional<std::string> json_schema;  // its text
   std::string profile;
   std::string batch;
   int64_t parallel = 32;
@@ -111,6 +113,8 @@ struct QuantizeArguments {
 std::string ReadTextFile(const std::string& path);
 
 void Run(const ModelArguments& model, const RunArguments& arguments);
+void Chat(const ModelArguments& model, const RunArguments& arguments,
+          const std::optional<std::string>& system);
 void RunBatch(const ModelArguments& model, const RunArguments& arguments);
 void Score(const ModelArguments& model, const std::vector<int32_t>& source_ids,
            const std::vector<int32_t>& ids, bool json);

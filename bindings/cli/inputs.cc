@@ -17,6 +17,7 @@ mx_model_options ModelArguments::Resolve(ExpertMap& map) const {
   mx_model_options full = options;
   full.devices = devices.c_str();
   full.expert_map = map.get();
+  full.chat_template = chat_template.c_str();
   return full;
 }
 

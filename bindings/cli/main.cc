@@ -64,11 +64,25 @@ void AddChoice(CLI::App& command, const std::string& flag, int32_t& value,
   command.add_option_function<std::string>(flag, choose, help)->check(CLI::IsMember(names));
 }
 
+// `text` gets the contents of the file that the option names.
+template <class Text>
+void AddFileText(CLI::App& command, const std::string& flag, Text& text, const std::string& help) {
+  const auto read = [&text](const std::string& path) {
+    const std::string contents = ReadTextFile(path);
+    if (contents.empty() || contents.find('\0') != std::string::npos) {
+      throw std::runtime_error(path + " is empty, or is not text");
+    }
+    text = contents;
+  };
+  command.add_option_function<std::string>(flag, read, help)->type_name("FILE");
+}
+
 // Every command's arguments, and the options that fill them.
 class CommandLine {
  public:
   explicit CommandLine(CLI::App& app) : app_(app) {
     AddRun();
+    AddChat();
     AddScore();
     AddEmbed();
     AddTokenize();
@@ -111,7 +125,8 @@ class CommandLine {
     };
     command.add_option("MODEL", model_.path, kModelHelp)->required();
     AddWeights(command);
-    AddChoice(command, "--kv", options.kv, {"f16", "f32"}, "The KV cache's type (default f16)");
+    AddChoice(command, "--kv", options.kv, {"f16", "f32", "q8"},
+              "The KV cache's type (default f16)");
     AddNumber(command, "--threads", options.threads, 0, 1024, "Default: one for each core");
     command.add_option("--devices", model_.devices,
                        "Where experts may live: cuda:0,cpu:0=2G,disk, or auto");
@@ -174,6 +189,24 @@ class CommandLine {
             ->excludes("PROMPT", "--file", "--ids");
     AddNumber(command, "--parallel", run_.parallel, 1, 65536, "Lines at once (default 32)")
         ->needs(batch);
+    AddSampling(command);
+    command.add_option("--profile", run_.profile, "Save the routing statistics to a file");
+  }
+
+  void AddChat() {
+    CLI::App& command = Add("chat", "Hold a conversation, in the model's own format", [this] {
+      if (run_.max_tokens == 0) throw CLI::ValidationError("--max-tokens", "must be at least 1");
+      Chat(model_, run_, system_);
+    });
+    AddModel(command);
+    command.add_option("PROMPT", run_.prompt.text, "Answer this one message, and exit");
+    command.add_option("--system", system_, "Instructions for the model");
+    AddFileText(command, "--template", model_.chat_template,
+                "A Jinja chat template to use instead");
+    AddSampling(command);
+  }
+
+  void AddSampling(CLI::App& command) {
     mx_sampling& sampling = run_.sampling;
     AddCount(command, "--max-tokens", run_.max_tokens, 0,
              "Default: the checkpoint's, or until the model ends (512 for T5 and Switch)");
@@ -190,7 +223,8 @@ class CommandLine {
               "Make the random draws repeatable");
     command.add_option("--stop", run_.stops, "End just before this text")->allow_extra_args(false);
     command.add_flag("--ignore-eos", sampling.ignore_eos, "Go on past end-of-sequence tokens");
-    command.add_option("--profile", run_.profile, "Save the routing statistics to a file");
+    AddFileText(command, "--json-schema", run_.json_schema,
+                "Write only JSON that fits this schema");
   }
 
   void AddScore() {
@@ -223,8 +257,10 @@ class CommandLine {
   }
 
   void AddBench() {
-    CLI::App& command = Add("bench", "Time prefill and decode on random tokens",
-                            [this] { Bench(model_, bench_, json_); });
+    CLI::App& command = Add("bench", "Time prefill and decode on random tokens", [this] {
+      model_.options.prefix_cache_bytes = -1;  // every token that is timed must be run
+      Bench(model_, bench_, json_);
+    });
     AddModel(command);
     AddCount(command, "--prompt", bench_.prompt, 1, "Tokens to prefill (default 512)");
     AddCount(command, "--generate", bench_.generate, 0, "Tokens to decode then (default 128)");
@@ -309,6 +345,7 @@ class CommandLine {
   bool per_token_ = false;
   std::vector<int32_t> source_ids_;
   int device_number_ = 0;
+  std::optional<std::string> system_;
   ModelArguments model_;
   RunArguments run_;
   BenchArguments bench_;

@@ -28,6 +28,7 @@ void RunArguments::SetSampling(Session& session) const {
   for (const std::string& stop : stops) strings.push_back({stop.data(), std::ssize(stop)});
   full.stop_strings = strings.data();
   full.stop_string_count = std::ssize(stops);
+  if (json_schema) full.json_schema = json_schema->c_str();
   session.SetSampling(full);
 }
 
@@ -48,6 +49,8 @@ void Run(const ModelArguments& model_arguments, const RunArguments& arguments) {
     if (token.finish == MX_FINISH_CONTEXT_FULL) {
       std::cerr << "mx: stopped, as the context of " << session.Tokens().size()
                 << " tokens is full\n";
+    } else if (token.finish == MX_FINISH_MAX_TOKENS && arguments.json_schema) {
+      std::cerr << "mx: the token limit cut the JSON short\n";
     }
     if (!arguments.profile.empty()) model.GetProfile().Write(arguments.profile);
   });

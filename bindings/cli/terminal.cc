@@ -21,6 +21,7 @@ std::string Scaled(int64_t count, double step, const std::array<const char*, 5>&
 
 }  // namespace
 
+bool InputIsTerminal() { return isatty(STDIN_FILENO) != 0; }
 bool OutputIsTerminal() { return isatty(STDOUT_FILENO) != 0; }
 bool OutputTakesColour() { return OutputIsTerminal() && std::getenv("NO_COLOR") == nullptr; }
 

@@ -6,6 +6,7 @@
 
 namespace mx::cli {
 
+bool InputIsTerminal();
 bool OutputIsTerminal();
 bool OutputTakesColour();
 

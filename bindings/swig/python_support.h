@@ -78,9 +78,10 @@ inline bool Succeeded(mx_error* error) {
 }
 
 inline PyObject* ToTuple(const mx_token& token) {
-  return Py_BuildValue("ifNL", token.id, token.logprob,
+  return Py_BuildValue("ifNLN", token.id, token.logprob,
                        PyUnicode_FromStringAndSize(token.text, token.text_length),
-                       static_cast<long long>(token.finish));
+                       static_cast<long long>(token.finish),
+                       PyUnicode_FromStringAndSize(token.reasoning, token.reasoning_length));
 }
 
 inline PyObject* ToTuple(const mx_completion& completion) {

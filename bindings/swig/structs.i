@@ -22,6 +22,8 @@ MX_STRUCT(mx_sampling)
 MX_STRUCT(mx_session_options)
 MX_STRUCT(mx_plan_options)
 MX_RESULT(mx_model_info)
+MX_RESULT(mx_model_usage)
+MX_RESULT(mx_session_info)
 MX_RESULT(mx_token)
 MX_RESULT(mx_completion)
 MX_RESULT(mx_device_info)
@@ -103,7 +105,10 @@ MX_PROGRESS(mx_quantize_options)
 
 %ignore mx_token::text;
 %ignore mx_token::text_length;
+%ignore mx_token::reasoning;
+%ignore mx_token::reasoning_length;
 %extend mx_token {
+  mx_string whole_reasoning() { return {$self->reasoning, $self->reasoning_length}; }
   mx_string whole_text() { return {$self->text, $self->text_length}; }
 }
 

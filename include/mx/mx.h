@@ -299,9 +299,9 @@ MX_API void mx_tokenizer_free(mx_tokenizer* tokenizer);
  *
  * A session is one sequence of tokens. Steps that are pending at the same time, from any threads
  * and queues, run as one batch. On CPU devices and one kind of processor, a session's logits are
- * the same to the bit whatever the thread count, batch mates, chunking, prefix reuse and expert map.
- * A long prompt runs in chunks, between which other sessions stream. A step that finds no memory
- * for its KV cache fails alone, with MX_ERROR_OUT_OF_MEMORY, and can be tried again.
+ * the same to the bit whatever the thread count, batch mates, chunking, prefix reuse and expert
+ * map. A long prompt runs in chunks, between which other sessions stream. A step that finds no
+ * memory for its KV cache fails alone, with MX_ERROR_OUT_OF_MEMORY, and can be tried again.
  *
  * With an encoder-decoder (T5, Switch), what is appended first is the encoder's source. The first
  * step, evaluation or score ends it, and the decoder's tokens follow it in the same sequence.
@@ -358,7 +358,8 @@ typedef struct mx_session_options {
   /* Nonzero: keep each token's experts and weights, for mx_session_get_trace. */
   int64_t trace_routing;
   /* Sessions reuse the prefixes only of those with the same tenant, so that the time a step takes
-   * tells one nothing of another's prompts. At most 256 bytes. A session that traces reuses none. */
+   * tells one nothing of another's prompts. At most 256 bytes. A session that traces reuses none.
+   */
   const char* tenant;
 } mx_session_options;
 
@@ -482,8 +483,8 @@ MX_API mx_error* mx_session_get_top_logprobs(mx_session* session, int64_t count,
 /* Every token so far. They last until the session next changes. */
 MX_API mx_error* mx_session_get_tokens(mx_session* session, const int32_t** ids, int64_t* count);
 
-/* Keeps the first `length` tokens. If that is within the last answer, the answer goes on from there.
- * If a sliding window has already freed what they need, the next step computes it again. */
+/* Keeps the first `length` tokens. If that is within the last answer, the answer goes on from
+ * there. If a sliding window has already freed what they need, the next step computes it again. */
 MX_API mx_error* mx_session_rewind(mx_session* session, int64_t length);
 
 /* Safe from any thread, at any time. The step, evaluation or score in progress, or else the next

@@ -130,8 +130,8 @@ mx_token ToToken(const Token& token) {
           .text = token.text.data(),
           .text_length = std::ssize(token.text),
           .finish = static_cast<int64_t>(token.finish),
- .reasoning = token.reasoning.data(),
- .reasoning_length = std::ssize(token.reasoning)};
+          .reasoning = token.reasoning.data(),
+          .reasoning_length = std::ssize(token.reasoning)};
 }
 
 }  // namespace mx::api

@@ -120,7 +120,8 @@ mx_error* mx_model_get_tokenizer(const mx_model* model, mx_tokenizer** tokenizer
     mx_tokenizer*& out = Require(tokenizer, "tokenizer");
     const Model& loaded = *Require(model, "model").model;
     out = new mx_tokenizer{loaded.tokenizer(),
-                           std::max(loaded.tokenizer()->size(), loaded.spec().vocabulary), loaded.chat_format()};
+                           std::max(loaded.tokenizer()->size(), loaded.spec().vocabulary),
+                           loaded.chat_format()};
   });
 }
 

@@ -36,7 +36,8 @@ struct KvLayout {
   void ClearFrom(int64_t kept, std::byte* page) const {
     const auto clear = [kept](std::byte* from, const std::byte* to, int64_t position_bytes) {
       for (; from < to; from += kPagePositions * position_bytes) {
-        std::fill(from + kept * position_bytes, from + kPagePositions * position_bytes, std::byte());
+        std::fill(from + kept * position_bytes, from + kPagePositions * position_bytes,
+                  std::byte());
       }
     };
     for (std::byte* head = page; head < page + page_bytes; head += head_bytes) {

@@ -59,7 +59,9 @@ int64_t MemoryBudget::Spare() const {
 }
 
 void MemoryBudget::Check(int64_t bytes, std::string_view purpose) const {
-  const auto shrink = [&] { return (shrink_lesser_cache_ && shrink_lesser_cache_()) || (shrink_cache_ && shrink_cache_()); };
+  const auto shrink = [&] {
+    return (shrink_lesser_cache_ && shrink_lesser_cache_()) || (shrink_cache_ && shrink_cache_());
+  };
   while (limit_ > 0 && bytes > limit_ - used_) {
     if (shrink()) continue;
     Fail(Code::kOutOfMemory, purpose, " needs ", FormatBytes(bytes), ", but only ",

@@ -186,7 +186,8 @@ int32_t Sampler::Sample(std::span<const float> logits, std::span<const int32_t> 
   }
   const float highest = cpu::Highest(scores);
   if (!std::isfinite(highest)) {
-    Fail(Code::kInvalidArgument, "the logit biases and penalties leave no token to choose", constraint != nullptr ? " that the schema allows" : "");
+    Fail(Code::kInvalidArgument, "the logit biases and penalties leave no token to choose",
+         constraint != nullptr ? " that the schema allows" : "");
   }
   if (settings_.temperature == 0) {
     return static_cast<int32_t>(std::ranges::find(scores, highest) - scores.begin());

@@ -72,8 +72,8 @@ class Sampler {
   void Resume(Draws draws);
 
   // The last `generated` tokens of `history` are the answer so far.
-  int32_t Sample(std::span<const float> logits, std::span<const int32_t> history,
-                 int64_t generated, Constraint* constraint = nullptr);
+  int32_t Sample(std::span<const float> logits, std::span<const int32_t> history, int64_t generated,
+                 Constraint* constraint = nullptr);
 
  private:
   std::span<const float> Adjust(std::span<const float> logits, std::span<const int32_t> history,

@@ -172,7 +172,8 @@ void Sequence::Restore(const Extent& extent, FunctionRef<KvPage()> next_page) {
 }
 
 std::span<const Choice> Sequence::Trace(int64_t position) const {
-  if (!options_.traces) Fail(Code::kInvalidArgument, "the session was created without trace_routing");
+  if (!options_.traces)
+    Fail(Code::kInvalidArgument, "the session was created without trace_routing");
   if (position < 0 || position >= traced_) {
     Fail(Code::kInvalidArgument, "position ", position, " has no trace: ", traced_,
          " tokens have been through the model");

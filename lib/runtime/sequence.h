@@ -91,7 +91,9 @@ class Sequence {
   // These two count the decoder's tokens alone.
   int64_t decoded() const { return std::max<int64_t>(cached_ - source_length_, 0); }
   int64_t FirstNeededPage(int64_t position) const;
-  int64_t ChoicesPerToken() const { return spec_->moe.layers.size() * spec_->moe.experts_per_token; }
+  int64_t ChoicesPerToken() const {
+    return spec_->moe.layers.size() * spec_->moe.experts_per_token;
+  }
 
   const ModelSpec* spec_;
   KvStore* store_;

@@ -65,7 +65,8 @@ std::shared_ptr<Session> Session::Fork() const {
   fork->sampler_ = Sampler(settings);
   if (settings.seed) fork->sampler_.Resume(sampler_.draws());
   if (answer_) {
-    fork->answer_ = Answer::Replay(*model_, settings, sequence_.decoder_tokens(), answer_->record());
+    fork->answer_ =
+        Answer::Replay(*model_, settings, sequence_.decoder_tokens(), answer_->record());
   }
   return fork;
 }
@@ -157,7 +158,8 @@ void Session::Truncate(int64_t length) {
 
 void Session::SetChat(std::string_view request) {
   const ModelSpec& spec = model_->spec();
-  if (spec.has_encoder()) Fail(Code::kUnsupported, "a ", spec.family->model_type, " model cannot chat");
+  if (spec.has_encoder())
+    Fail(Code::kUnsupported, "a ", spec.family->model_type, " model cannot chat");
   ChatTurn turn(*model_->chat_format(), request);
   const std::vector<int32_t> ids = std::move(turn.prompt.ids);
   if (std::ssize(ids) >= spec.context_length) {

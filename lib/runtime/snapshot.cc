@@ -119,10 +119,11 @@ void CheckState(const proto::SessionState& state, const Sequence& sequence, cons
               cpu::AllFinite({state.logits().data(), static_cast<size_t>(state.logits_size())}),
           "logits");
   const proto::SessionState::Sampling& sampling = state.sampling();
-  require(sampling.bias_tokens_size() == sampling.bias_values_size() &&
-              sampling.draws() <= kMaxDraws,
-          "sampler");
-  const int64_t decoder_start = state.source_length() > 0 ? state.source_length() : sequence.size() - 1;
+  require(
+      sampling.bias_tokens_size() == sampling.bias_values_size() && sampling.draws() <= kMaxDraws,
+      "sampler");
+  const int64_t decoder_start =
+      state.source_length() > 0 ? state.source_length() : sequence.size() - 1;
   const int64_t most_generated = sequence.size() - (spec.has_encoder() ? decoder_start + 1 : 0);
   require(within(state.answer().length(), most_generated) &&
               within(state.answer().finish(), static_cast<int32_t>(Finish::kJsonComplete)),

@@ -11,13 +11,14 @@ def installation(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def materials(tmp_path_factory, tiny_mixtral):
+def materials(tmp_path_factory, tiny_mixtral, tiny_chat_model):
     """A folder of what each language's own tests work on."""
     from random_models import byte_tokenizer, random_model
     from random_t5 import random_t5
 
     folder = tmp_path_factory.mktemp("matériel 材料 😀")
     (folder / "mixtral").symlink_to(tiny_mixtral)
+    (folder / "chat").symlink_to(tiny_chat_model)
     models = {
         "switch": random_t5(),
         # A prompt that fills this one's context takes many seconds.

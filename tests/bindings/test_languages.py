@@ -1,9 +1,11 @@
 """What must hold in every language."""
 
+import json
 import re
 import shutil
 import zipfile
 
+import mxinfer
 import numpy as np
 import pytest
 from driver import Driver, build_driver
@@ -70,6 +72,22 @@ def test_the_examples_print_what_the_command_does(installation, tiny_mixtral, la
     assert example("stream", prompts[0]) == answers[0]
     assert example("rebalance", prompts[1]) == answers[1]
     assert example("serve", *prompts) == "".join(answer + "\n" for answer in answers)
+
+
+@pytest.mark.parametrize("language", SUFFIXES)
+def test_the_chat_examples_agree(installation, tiny_chat_model, language, tmp_path):
+    questions = ['Say "你好" 😀\\\n', "Again"]
+    model, messages = mxinfer.Model(tiny_chat_model), []
+    for question in questions:
+        messages.append({"role": "user", "content": question})
+        messages.append(model.chat(messages, max_tokens=64))
+
+    source = source_of(ROOT / "examples" / language, "chat", language)
+    command = [*installation.build(source, tmp_path / "chat"), tiny_chat_model]
+    if language in BINDINGS:
+        assert run(*command, *questions) == "".join(m["content"] + "\n" for m in messages[1::2])
+    else:
+        assert json.loads(run(*command, json.dumps(messages[:-1]))) == messages[-1]
 
 
 @pytest.mark.parametrize("language", BINDINGS)

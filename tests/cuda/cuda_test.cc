@@ -102,6 +102,43 @@ TEST_F(Cuda, NarrowerWeightsAndCachesStayCloseToTheCpu) {
   }
 }
 
+TEST_F(Cuda, AQ8CacheMatchesTheCpus) {
+  for (const TempFolder* folder : {&TinyFolder(), &TinySwitchFolder()}) {
+    const Logprobs expected = Walk(Load(*folder, {.kv = MX_KV_Q8}));
+    for (const int32_t rows : {0, 8}) {
+      const Model model =
+          Load(*folder, {.kv = MX_KV_Q8, .max_batch_tokens = rows, .devices = "cuda:0"});
+      EXPECT_LT(MedianError(Walk(model), expected), 0.003) << rows;
+    }
+  }
+}
+
+TEST_F(Cuda, PagesAreSharedForkedAndMovedToAndFromTheCpu) {
+  const TempFolder folder;
+  const Model gpu =
+      Load(TinyFolder(), {.kv = MX_KV_F32, .devices = "cuda:0", .prefix_cache_bytes = 0});
+  const Model cpu = Load(TinyFolder(), Exact());
+  Session reference = Start(cpu, RandomIds(90, 1));
+  reference.Evaluate();
+  reference.Save(folder / "from cpu");
+  Generate(gpu, RandomIds(90, 1), 2);
+
+  std::vector<Session> sessions;
+  sessions.push_back(Start(gpu, RandomIds(90, 1)));
+  sessions[0].Evaluate();
+  EXPECT_EQ(sessions[0].Info().reused_tokens, 89);
+  sessions[0].Save(folder / "from gpu");
+  sessions.push_back(sessions[0].Fork());
+  sessions.emplace_back(gpu).Restore(folder / "from cpu");
+  sessions.emplace_back(cpu).Restore(folder / "from gpu");
+  Generate(reference, 3);
+  const Logprobs expected(reference.Logits().begin(), reference.Logits().end());
+  for (Session& session : sessions) {
+    Generate(session, 3);
+    EXPECT_THAT(session.Logits(), Pointwise(FloatNear(2e-4), expected));
+  }
+}
+
 TEST_F(Cuda, LongContextsAndWindowsMatchTheCpu) {
   for (const int window : {5000, 100}) {
     const TempFolder folder;

@@ -3,7 +3,7 @@
 namespace mx::test {
 namespace {
 
-// Every weight type, both KV types, and windows that end inside a page and past one.
+// Every weight type, every KV type, and windows that end inside a page and past one.
 struct Variant {
   bool bf16;
   mx_weights weights;
@@ -85,7 +85,8 @@ INSTANTIATE_TEST_SUITE_P(, SameBits,
                          testing::Values(Variant{false, MX_WEIGHTS_STORED, MX_KV_F32, 0},
                                          Variant{true, MX_WEIGHTS_STORED, MX_KV_F16, 8},
                                          Variant{false, MX_WEIGHTS_Q8, MX_KV_F32, 70},
-                                         Variant{true, MX_WEIGHTS_Q4, MX_KV_F16, 0}),
+                                         Variant{true, MX_WEIGHTS_Q4, MX_KV_F16, 0},
+                                         Variant{false, MX_WEIGHTS_STORED, MX_KV_Q8, 0}),
                          [](const auto& info) { return std::to_string(info.index); });
 
 }  // namespace

@@ -15,6 +15,8 @@ Model Load(const TempFolder& folder, const Setup& setup, const Model::Progress& 
   options.expert_capacity = setup.expert_capacity;
   options.capacity_factor = setup.capacity_factor;
   options.ranks = setup.ranks;
+  options.prefix_cache_bytes = setup.prefix_cache_bytes;
+  options.chat_template = setup.chat_template;
   return Model(folder.path(), options, progress);
 }
 

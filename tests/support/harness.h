@@ -29,6 +29,9 @@ struct Setup {
   int64_t expert_capacity = 0;
   double capacity_factor = 0;
   const mx_rank_options* ranks = nullptr;
+  // Off, so that a prompt that is given twice is run twice.
+  int64_t prefix_cache_bytes = -1;
+  const char* chat_template = nullptr;
 };
 
 // A CPU with a cap of its own does not send its experts to disk.

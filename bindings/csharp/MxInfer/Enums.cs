@@ -47,6 +47,8 @@ public enum KvType
     F16 = Native.MX_KV_F16,
     /// <summary>In 32-bit floats.</summary>
     F32 = Native.MX_KV_F32,
+    /// <summary>In bytes, with a scale for each key and value.</summary>
+    Q8 = Native.MX_KV_Q8,
 }
 
 /// <summary>How an expert map or a profile is written.</summary>
@@ -80,6 +82,10 @@ public enum Finish
     MaxTokens = Native.MX_FINISH_MAX_TOKENS,
     /// <summary>The session has as many tokens as it can.</summary>
     ContextFull = Native.MX_FINISH_CONTEXT_FULL,
+    /// <summary>A reply has ended, and calls tools.</summary>
+    ToolCalls = Native.MX_FINISH_TOOL_CALLS,
+    /// <summary>The schema allows nothing more.</summary>
+    JsonComplete = Native.MX_FINISH_JSON_COMPLETE,
 }
 
 /// <summary>How text is turned into tokens.</summary>

@@ -73,8 +73,18 @@ public sealed class Model : IDisposable
     /// <summary>Starts an empty sequence. It stays usable after the model is disposed.</summary>
     /// <param name="sampling">Default: the checkpoint's settings.</param>
     /// <param name="traceRouting">Keeps each token's experts, for <see cref="Session.GetTrace"/>.</param>
-    public Session CreateSession(Sampling? sampling = null, bool traceRouting = false) =>
-        new(this, sampling, traceRouting);
+    /// <param name="tenant">Only sessions with the same one reuse one another's prefixes.</param>
+    public Session CreateSession(Sampling? sampling = null, bool traceRouting = false, string? tenant = null) =>
+        Session.Create(this, sampling, traceRouting, tenant);
+
+    /// <summary>Gives how many sessions are open, and the KV memory in use.</summary>
+    public Usage GetUsage()
+    {
+        using var self = Handle.Take();
+        using var usage = new mx_model_usage();
+        Native.mx_model_get_usage(self, usage);
+        return new Usage(usage.sessions, usage.kv_bytes, usage.prefix_cache_bytes);
+    }
 
     /// <summary>Streams the answer to a prompt, in a session of its own.</summary>
     public IEnumerable<Token> Stream(

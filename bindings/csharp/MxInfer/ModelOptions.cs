@@ -29,6 +29,10 @@ public sealed record ModelOptions
     public Ranks? Ranks { get; init; }
     /// <summary>Whether weights are made up from config.json alone, for timing.</summary>
     public bool RandomWeights { get; init; }
+    /// <summary>KV memory kept for sessions that start alike. Negative: none. Default: up to 2 GiB.</summary>
+    public long PrefixCacheBytes { get; init; }
+    /// <summary>Jinja source to use in place of the model's own chat format.</summary>
+    public string? ChatTemplate { get; init; }
 
     internal void WithStruct(Action<mx_model_options> call, CancellationToken cancellationToken)
     {
@@ -45,8 +49,10 @@ public sealed record ModelOptions
             expert_capacity = ExpertCapacity,
             capacity_factor = CapacityFactor,
             random_weights = RandomWeights ? 1 : 0,
+            prefix_cache_bytes = PrefixCacheBytes,
         };
         native.devices = Devices;
+        native.chat_template = ChatTemplate;
         Ranks?.ApplyTo(native);
         ProgressCallback.During(() => call(native), native.set_progress, Progress, cancellationToken);
     }

@@ -29,6 +29,8 @@ public sealed record Sampling
     public IReadOnlyList<int> StopTokens { get; init; } = [];
     /// <summary>An answer ends just before any of these.</summary>
     public IReadOnlyList<string> StopStrings { get; init; } = [];
+    /// <summary>Makes each answer one JSON value that fits this schema, unless it is cut short.</summary>
+    public string? JsonSchema { get; init; }
 
     internal void ApplyTo(nint session)
     {
@@ -41,6 +43,7 @@ public sealed record Sampling
             ignore_eos = IgnoreEos ? 1 : 0,
             max_tokens = MaxTokens ?? 0,
         };
+        native.json_schema = JsonSchema;
         IfSet(Temperature, native.choose_temperature);
         IfSet(TopK, native.choose_top_k);
         IfSet(MinP, native.choose_min_p);

@@ -1,4 +1,5 @@
 using System.Runtime.CompilerServices;
+using System.Text.Json.Nodes;
 
 namespace MxInfer;
 
@@ -17,20 +18,68 @@ public sealed class Session : IDisposable
     // The library has its own such guard, but that ends before a result has been copied.
     private bool _inUse;
 
-    internal Session(Model model, Sampling? sampling, bool traceRouting)
+    private Session(StepQueue queue, ModelInfo info, Func<nint> create)
     {
-        _queue = model.Queue;
-        _info = model.Info;
-        _handle = Create(model, traceRouting);
+        _queue = queue;
+        _info = info;
+        _handle = Open(queue.Handle.TakeIfAlive(), info, create);
+    }
+
+    internal static Session Create(Model model, Sampling? sampling, bool traceRouting, string? tenant)
+    {
+        using var owner = model.Handle.Take();
+        using var queue = model.Queue.Handle.Take();
+        using var options = new mx_session_options { trace_routing = traceRouting ? 1 : 0 };
+        options.tenant = tenant;
+        var session = new Session(model.Queue, model.Info, () =>
+        {
+            Native.mx_session_create(owner, options, out nint address);
+            return address;
+        });
         try
         {
-            SetSampling(sampling ?? new Sampling());
+            session.SetSampling(sampling ?? new Sampling());
+            return session;
         }
         catch
         {
-            Dispose();
+            session.Dispose();
             throw;
         }
+    }
+
+    /// <summary>Gives a session in the same state. The two share KV memory until they differ.</summary>
+    public Session Fork()
+    {
+        using var self = new Claim(this, default);
+        return new Session(_queue, _info, () =>
+        {
+            Native.mx_session_fork(self, 0, out nint address);
+            return address;
+        });
+    }
+
+    /// <summary>Writes the tokens, KV cache, sampling settings and the answer's state, atomically.</summary>
+    public void Save(string path)
+    {
+        using var self = new Claim(this, default);
+        Native.mx_session_save(self, path);
+    }
+
+    /// <summary>Replaces all of those with a saved session's. If that fails, nothing changes.</summary>
+    public void Restore(string path)
+    {
+        using var self = new Claim(this, default);
+        Native.mx_session_restore(self, path);
+    }
+
+    /// <summary>Gives how many tokens there are, and where they came from.</summary>
+    public SessionInfo GetInfo()
+    {
+        using var self = new Claim(this, default);
+        using var info = new mx_session_info();
+        Native.mx_session_get_info(self, info);
+        return new SessionInfo(info.tokens, info.answer_tokens, info.reused_tokens);
     }
 
     /// <summary>Replaces all sampling settings, and starts the random draws anew.</summary>
@@ -61,6 +110,26 @@ public sealed class Session : IDisposable
     {
         using var self = new Claim(this, default);
         Native.mx_session_append_ids(self, ids, ids.Length);
+    }
+
+    /// <summary>
+    /// Replaces the tokens with a conversation, whose reply the next steps give. Tokens that stay the
+    /// same are not run again, so give the whole conversation at each turn.
+    /// </summary>
+    /// <param name="conversation">In the OpenAI shape: messages, or a request that may have tools.</param>
+    public void SetChat(JsonNode conversation)
+    {
+        using var self = new Claim(this, default);
+        byte[] data = Utf8.Encode(conversation);
+        Native.mx_session_set_chat(self, data, data.Length);
+    }
+
+    /// <summary>Gives the assistant's message so far, with any tool calls, for the next turn's messages.</summary>
+    public JsonObject GetReply()
+    {
+        using var self = new Claim(this, default);
+        Native.mx_session_get_reply(self, out nint message);
+        return JsonNode.Parse(Values.Take<byte>(message))!.AsObject();
     }
 
     /// <summary>Ends an encoder's source. The decoder starts with this token, or the checkpoint's own.</summary>
@@ -195,15 +264,13 @@ public sealed class Session : IDisposable
         _handle.Dispose();
     }
 
-    private static NativeHandle Create(Model model, bool traceRouting)
+    // The lease keeps the queue open for as long as the session lives.
+    private static NativeHandle Open(NativeHandle.Lease queue, ModelInfo info, Func<nint> create)
     {
-        using var owner = model.Handle.Take();
-        using var options = new mx_session_options { trace_routing = traceRouting ? 1 : 0 };
-        NativeHandle.Lease queue = model.Queue.Handle.Take();
         nint session;
         try
         {
-            Native.mx_session_create(owner, options, out session);
+            session = create();
         }
         catch
         {
@@ -212,7 +279,7 @@ public sealed class Session : IDisposable
         }
 
         // The collector cannot see native memory, and might otherwise never reclaim dropped sessions.
-        long bytes = TokensInPage * model.Info.KvBytesPerToken + sizeof(float) * model.Info.VocabularySize;
+        long bytes = TokensInPage * info.KvBytesPerToken + sizeof(float) * info.VocabularySize;
         GC.AddMemoryPressure(bytes);
         return new NativeHandle(nameof(Session), session, address =>
         {

@@ -1,3 +1,5 @@
+using System.Text.Json.Nodes;
+
 namespace MxInfer;
 
 /// <summary>A vocabulary. Safe to share between threads.</summary>
@@ -21,6 +23,15 @@ public sealed class Tokenizer : IDisposable
         using var self = _handle.Take();
         byte[] data = Utf8.Encode(text);
         Native.mx_tokenizer_encode(self, data, data.Length, (int)options, out nint ids);
+        return Values.Take<int>(ids);
+    }
+
+    /// <summary>Gives the ids that <see cref="Session.SetChat"/> would put in a session.</summary>
+    public int[] EncodeChat(JsonNode conversation)
+    {
+        using var self = _handle.Take();
+        byte[] data = Utf8.Encode(conversation);
+        Native.mx_tokenizer_encode_chat(self, data, data.Length, out nint ids);
         return Values.Take<int>(ids);
     }
 

@@ -1,5 +1,6 @@
 using System.Runtime.InteropServices;
 using System.Text;
+using System.Text.Json.Nodes;
 
 namespace MxInfer;
 
@@ -19,6 +20,12 @@ internal static class Utf8
     }
 
     public static byte[] Encode(string text) => Strict.GetBytes(text);
+
+    public static byte[] Encode(JsonNode json)
+    {
+        ArgumentNullException.ThrowIfNull(json);
+        return Encode(json.ToJsonString());
+    }
 
     /// <summary>For a name or a path.</summary>
     public static byte[]? Terminated(string? name)

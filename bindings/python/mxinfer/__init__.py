@@ -8,6 +8,7 @@ with mxinfer.Model.from_pretrained("ibm-granite/granite-3.1-1b-a400m-instruct") 
 """
 
 from . import _native
+from ._chat import Conversation, Message
 from ._devices import (
     BackendReport,
     Device,
@@ -34,11 +35,11 @@ from ._errors import (
     UnsupportedError,
 )
 from ._expert_map import ExpertMap, Placement
-from ._model import Model, ModelInfo
+from ._model import Model, ModelInfo, Usage
 from ._options import ModelOptions, Ranks, Sampling
 from ._profile import DeviceStatistics, LayerStatistics, Plan, Profile
 from ._quantize import quantize
-from ._session import Session
+from ._session import Session, SessionInfo
 from ._token import Finish, Token
 from ._tokenizer import Tokenizer
 
@@ -51,6 +52,7 @@ __all__ = [
     "CancelledError",
     "ClosedError",
     "ContextFullError",
+    "Conversation",
     "Device",
     "DeviceError",
     "DeviceStatistics",
@@ -61,6 +63,7 @@ __all__ = [
     "InternalError",
     "InvalidArgumentError",
     "LayerStatistics",
+    "Message",
     "Model",
     "ModelInfo",
     "ModelOptions",
@@ -73,10 +76,12 @@ __all__ = [
     "Ranks",
     "Sampling",
     "Session",
+    "SessionInfo",
     "TimedOutError",
     "Token",
     "Tokenizer",
     "UnsupportedError",
+    "Usage",
     "available_devices",
     "check_backend",
     "load_backend",

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import _native
+from ._chat import Conversation, Message
 from ._devices import Device, list_devices
 from ._errors import ClosedError, InvalidArgumentError
 from ._expert_map import ExpertMap
@@ -52,6 +53,17 @@ class ModelInfo:
     rank_count: int
 
 
+@dataclass(frozen=True)
+class Usage:
+    """What a model's sessions hold now."""
+
+    sessions: int
+    kv_bytes: int
+    """Of sessions and the prefix cache; a shared page counts once."""
+    prefix_cache_bytes: int
+    """The part of that which later sessions can reuse."""
+
+
 class Model(Resource):
     """Weights that any number of threads and sessions share."""
 
@@ -94,9 +106,11 @@ class Model(Resource):
         _native.mx_model_inspect(path, model_struct(options), info)
         return to_record(ModelInfo, info)
 
-    def session(self, *, trace_routing: bool = False, **sampling: Unpack[Sampling]) -> Session:
+    def session(
+        self, *, trace_routing: bool = False, tenant: str = "", **sampling: Unpack[Sampling]
+    ) -> Session:
         """Starts an empty sequence. It stays usable after the model is closed."""
-        return Session(self, trace_routing=trace_routing, **sampling)
+        return Session(self, trace_routing=trace_routing, tenant=tenant, **sampling)
 
     def stream(self, prompt: str | Ids, **sampling: Unpack[Sampling]) -> Session:
         """Gives a session that holds `prompt`, to iterate over with `for` or `async for`."""
@@ -108,6 +122,14 @@ class Model(Resource):
         """Gives the whole text of the answer to `prompt`."""
         with self.stream(prompt, **sampling) as session:
             return "".join(token.text for token in session)
+
+    def chat(self, conversation: Conversation, **sampling: Unpack[Sampling]) -> Message:
+        """Gives the assistant's whole reply. To stream it, use `Session.set_chat`."""
+        with self.session(**sampling) as session:
+            session.set_chat(conversation)
+            for _ in session:
+                pass
+            return session.reply
 
     def score(self, ids: Ids, *, source_ids: Ids | None = None) -> NDArray[np.float32]:
         """Gives the log-probability of each id after the first. `source_ids` feeds an encoder."""
@@ -132,6 +154,13 @@ class Model(Resource):
     def devices(self) -> list[Device]:
         """The model's devices, with the experts that each holds now."""
         return list_devices(self._handle)
+
+    @property
+    def usage(self) -> Usage:
+        """How many sessions are open, and the KV memory in use."""
+        usage = _native.mx_model_usage()
+        _native.mx_model_get_usage(self._handle, usage)
+        return to_record(Usage, usage)
 
     def get_expert_map(self) -> ExpertMap:
         """Gives a map that names where every expert is now."""

@@ -1,6 +1,7 @@
 """The keyword arguments for loading and for sampling, and the structs that they fill."""
 
 import dataclasses
+import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Literal, TypedDict
 
@@ -10,7 +11,7 @@ from . import _native
 from ._expert_map import ExpertMap
 from ._values import WEIGHTS, Ids, Path, Weights, choose, int32_array, utf8
 
-_KV_TYPES = {"f16": _native.MX_KV_F16, "f32": _native.MX_KV_F32}
+_KV_TYPES = {"f16": _native.MX_KV_F16, "f32": _native.MX_KV_F32, "q8": _native.MX_KV_Q8}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -33,7 +34,7 @@ class ModelOptions(TypedDict, total=False):
 
     weights: Weights
     """Rounds the weights while loading. Default: "stored"."""
-    kv: Literal["f16", "f32"]
+    kv: Literal["f16", "f32", "q8"]
     threads: int
     """Default: one for each physical core."""
     max_batch_tokens: int
@@ -50,6 +51,10 @@ class ModelOptions(TypedDict, total=False):
     ranks: Ranks
     random_weights: bool
     """Makes up the weights from config.json alone, for timing."""
+    prefix_cache_bytes: int | str
+    """KV memory kept for sessions that start alike. Negative: none. Default: up to 2 GiB."""
+    chat_template: str
+    """Jinja source to use in place of the model's own chat format."""
 
 
 class Sampling(TypedDict, total=False):
@@ -72,6 +77,8 @@ class Sampling(TypedDict, total=False):
     """Added to these tokens' logits. -inf forbids a token."""
     stop_tokens: Ids
     stop_strings: str | Sequence[str]
+    json_schema: Mapping[str, Any] | str
+    """Each answer is one JSON value that fits this schema, unless it is cut short."""
 
 
 def _settings(given: Mapping[str, Any], known: Iterable[str]) -> dict[str, Any]:
@@ -103,8 +110,10 @@ def model_struct(options: ModelOptions) -> Any:
                 struct.weights = choose(WEIGHTS, value)
             case "kv", _:
                 struct.kv = choose(_KV_TYPES, value)
-            case "memory_limit", str():
-                struct.memory_limit = _native.mx_parse_size(utf8(value) + b"\0")
+            case "memory_limit" | "prefix_cache_bytes", str():
+                setattr(struct, name, _native.mx_parse_size(utf8(value) + b"\0"))
+            case "chat_template", _:
+                struct.chat_template = utf8(value)
             case "expert_map", _:
                 struct.expert_map = struct.held_map = ExpertMap._handle_of(value)
             case "ranks", _:
@@ -131,6 +140,8 @@ def sampling_struct(sampling: Sampling) -> Any:
                 strings = [utf8(text) for text in ([value] if isinstance(value, str) else value)]
                 lengths = int32_array([len(text) for text in strings])
                 struct.set_stop_strings(b"".join(strings), lengths, len(strings))
+            case "json_schema":
+                struct.json_schema = utf8(value if isinstance(value, str) else json.dumps(value))
             case _:
                 setattr(struct, name, value)
     return struct

@@ -1,30 +1,55 @@
 """One sequence of tokens."""
 
 import asyncio
+import json
 import threading
 from collections.abc import AsyncIterator, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Literal, Unpack
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal, Self, Unpack
 
 import numpy as np
 from numpy.typing import NDArray
 
 from . import _native
+from ._chat import Conversation, Message, request_json
 from ._errors import BusyError, ClosedError
 from ._handle import Handle, Resource
 from ._interrupt import call_interruptibly
 from ._options import Sampling, milliseconds, sampling_struct
 from ._step_queue import StepQueue
 from ._token import Token, to_token
-from ._values import Ids, buffer_array, choose, int32_array, text_flags, utf8, view
+from ._values import (
+    Ids,
+    Path,
+    buffer_array,
+    buffer_bytes,
+    choose,
+    int32_array,
+    text_flags,
+    to_record,
+    utf8,
+    view,
+)
 
 if TYPE_CHECKING:
-    from ._model import Model
+    from ._model import Model, ModelInfo
 
 _POOLINGS = {"mean": _native.MX_POOLING_MEAN, "none": _native.MX_POOLING_NONE}
 _BUSY = "the session is in use by another thread or task"
 # A step with no more input than this ends soon enough for Ctrl-C to wait for it.
 _SHORT_INPUT = 16
+
+
+@dataclass(frozen=True)
+class SessionInfo:
+    """Counts of a session's tokens."""
+
+    tokens: int
+    answer_tokens: int
+    """The last ones, which steps have chosen."""
+    reused_tokens: int
+    """Those that came from the prefix cache instead of being run."""
 
 
 class Session(Resource):
@@ -34,21 +59,44 @@ class Session(Resource):
     that are pending at the same time run as one batch.
     """
 
+    _queue: StepQueue | None
+    _unrun_input: int
+
     def __init__(
-        self, model: "Model", *, trace_routing: bool = False, **sampling: Unpack[Sampling]
+        self,
+        model: "Model",
+        *,
+        trace_routing: bool = False,
+        tenant: str = "",
+        **sampling: Unpack[Sampling],
     ) -> None:
-        """`trace_routing` keeps each token's experts, for `trace`."""
-        self._queue: StepQueue | None = model._step_queue()
-        self._info = model.info
-        # The library has its own such guard, but that ends before a result has been copied.
-        self._in_use = threading.Lock()
-        self._unrun_input = 0
+        """`trace_routing` keeps each token's experts, for `trace`. Only sessions with the same
+        `tenant` reuse one another's prefixes."""
+        queue = model._step_queue()
         options = _native.mx_session_options()
-        options.trace_routing = trace_routing
-        address = _native.mx_session_create(model._handle, options)
-        self._handle_if_open = Handle(address, _native.mx_session_free)
+        options.trace_routing, options.tenant = trace_routing, utf8(tenant)
+        self._open(_native.mx_session_create(model._handle, options), queue, model.info)
         if sampling:
             self.set_sampling(**sampling)
+
+    def fork(self) -> Self:
+        """Gives a session in the same state. The two share KV memory until they differ."""
+        fork = type(self).__new__(type(self))
+        with self._claim() as handle:
+            fork._open(_native.mx_session_fork(handle, 0), self._queue, self._info)
+        fork._unrun_input = self._unrun_input
+        return fork
+
+    def save(self, path: Path) -> None:
+        """Writes the tokens, KV cache, sampling settings and the answer's state, atomically."""
+        with self._claim() as handle:
+            _native.mx_session_save(handle, path)
+
+    def restore(self, path: Path) -> None:
+        """Replaces all of those with a saved session's. If that fails, nothing changes."""
+        with self._claim() as handle:
+            _native.mx_session_restore(handle, path)
+            self._unrun_input = self._info.context_length  # any amount may be pending
 
     def set_sampling(self, **sampling: Unpack[Sampling]) -> None:
         """Replaces all sampling settings, and starts the random draws anew."""
@@ -76,6 +124,31 @@ class Session(Resource):
             else:
                 _native.mx_session_append_ids(handle, data, len(data))
             self._unrun_input += len(data)
+
+    def set_chat(self, conversation: Conversation) -> None:
+        """Replaces the tokens with a conversation, whose reply the next steps give.
+
+        Tokens that stay the same are not run again, so give the whole conversation at each turn.
+        """
+        data = request_json(conversation)
+        with self._claim() as handle:
+            _native.mx_session_set_chat(handle, data, len(data))
+            self._unrun_input += len(data)
+
+    @property
+    def reply(self) -> Message:
+        """The assistant's message so far, with any tool calls, for the next turn's messages."""
+        with self._claim() as handle:
+            message: Message = json.loads(buffer_bytes(_native.mx_session_get_reply(handle)))
+        return message
+
+    @property
+    def info(self) -> SessionInfo:
+        """How many tokens there are, and where they came from."""
+        info = _native.mx_session_info()
+        with self._claim() as handle:
+            _native.mx_session_get_info(handle, info)
+        return to_record(SessionInfo, info)
 
     def end_source(self, first_id: int | None = None) -> None:
         """Ends an encoder's source. The decoder starts with `first_id`, or the checkpoint's own."""
@@ -198,6 +271,14 @@ class Session(Resource):
         self.cancel()
         super().close()
         self._queue = None
+
+    def _open(self, address: int, queue: StepQueue | None, model_info: "ModelInfo") -> None:
+        self._handle_if_open = Handle(address, _native.mx_session_free)
+        self._queue = queue
+        self._info = model_info
+        # The library has its own such guard, but that ends before a result has been copied.
+        self._in_use = threading.Lock()
+        self._unrun_input = 0
 
     @contextmanager
     def _claim(self) -> Iterator[Handle]:

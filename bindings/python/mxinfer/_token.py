@@ -14,6 +14,8 @@ class Finish(enum.IntEnum):
     STOP_STRING = _native.MX_FINISH_STOP_STRING
     MAX_TOKENS = _native.MX_FINISH_MAX_TOKENS
     CONTEXT_FULL = _native.MX_FINISH_CONTEXT_FULL
+    TOOL_CALLS = _native.MX_FINISH_TOOL_CALLS
+    JSON_COMPLETE = _native.MX_FINISH_JSON_COMPLETE
 
 
 class Token(NamedTuple):
@@ -25,11 +27,14 @@ class Token(NamedTuple):
     text: str
     """Whole characters; empty while a character or a possible stop string is unfinished."""
     finish: Finish
+    reasoning: str = ""
+    """In a chat reply, what the model thinks before it answers. `text` is then the rest."""
 
 
 _FINISHES = {finish.value: finish for finish in Finish}
 
 
-def to_token(fields: tuple[int, float, str, int]) -> Token:
-    id, logprob, text, finish = fields
-    return tuple.__new__(Token, (id, logprob, text, _FINISHES[finish]))  # twice as fast as Token()
+def to_token(fields: tuple[int, float, str, int, str]) -> Token:
+    id, logprob, text, finish, reasoning = fields
+    # Twice as fast as Token().
+    return tuple.__new__(Token, (id, logprob, text, _FINISHES[finish], reasoning))

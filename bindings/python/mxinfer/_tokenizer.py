@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import _native
+from ._chat import Conversation, request_json
 from ._handle import Handle, Resource
 from ._values import Ids, Path, buffer_array, buffer_bytes, int32_array, text_flags, utf8
 
@@ -21,6 +22,12 @@ class Tokenizer(Resource):
         """Gives the ids of `text`. Names such as "[INST]" stay text without `parse_control`."""
         data, flags = utf8(text), text_flags(parse_control, bos)
         ids = _native.mx_tokenizer_encode(self._handle, data, len(data), flags)
+        return buffer_array(ids, np.int32)
+
+    def encode_chat(self, conversation: Conversation) -> NDArray[np.int32]:
+        """Gives the ids that `Session.set_chat` would put in a session."""
+        data = request_json(conversation)
+        ids = _native.mx_tokenizer_encode_chat(self._handle, data, len(data))
         return buffer_array(ids, np.int32)
 
     def decode(self, ids: Ids) -> str:

@@ -204,8 +204,7 @@ __global__ void __launch_bounds__(kThreads) DecodeAttend(Arguments<Attending> ta
                                     head / (task.heads / task.kv_heads));
     float dot = 0;
 #pragma unroll 8
-    for (int i = thread / kPage; i < size; i += 2)
-      dot += query[i] * stored.Key(thread % kPage, i);
+    for (int i = thread / kPage; i < size; i += 2) dot += query[i] * stored.Key(thread % kPage, i);
     half_dots[thread] = dot;
     __syncthreads();
 
@@ -290,7 +289,7 @@ __global__ void GatherTile(Arguments<Tile> tile) {
   const int position = static_cast<int>(tile.first_key + blockIdx.x);
   const int64_t size = task.head_size;
   const StoredHead<Stored> stored(task, static_cast<int>(tile.first_page), position,
-                                      blockIdx.y / (task.heads / task.kv_heads));
+                                  blockIdx.y / (task.heads / task.kv_heads));
   float* out = tile.gathered + (blockIdx.y * tile.keys + blockIdx.x) * size;
   for (int i = Lane(); i < size; i += kWarp) {
     out[i] = stored.Key(position % kPage, i);
@@ -455,7 +454,8 @@ void Attention::Run(const AttentionShape& shape, int64_t layer, const AttentionI
                           shape.heads,
                           shape.kv_heads,
                           shape.head_size,
- layout.padded_head_size, layout.head_bytes,
+                          layout.padded_head_size,
+                          layout.head_bytes,
                           shape.window,
                           in.causal ? 1 : 0,
                           shape.scale,

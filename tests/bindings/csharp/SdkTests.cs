@@ -2,6 +2,7 @@
 // Each public method is a test. A framework would have to come from nuget.org.
 using System.Reflection;
 using System.Text;
+using System.Text.Json.Nodes;
 using MxInfer;
 
 int passed = 0, failed = 0;
@@ -37,6 +38,34 @@ internal sealed class SdkTests(string materials)
             var points = Enumerable.Range(0, i % 20).Select(_ => random.Next(i % 2 == 0 ? 0x100 : 0x110000));
             string text = string.Concat(points.Where(Rune.IsValid).Select(char.ConvertFromUtf32));
             Equal(text, tokenizer.Decode(tokenizer.Encode(text)));
+        }
+    }
+
+    public async Task AReplyGoesOnInAForkAndAfterRestoring()
+    {
+        var model = Model.Load($"{materials}/chat", new ModelOptions { Kv = KvType.Q8, PrefixCacheBytes = 1 << 24 });
+        var sampling = new Sampling { JsonSchema = """{"const": "é😀"}""" };
+        JsonArray messages = [new JsonObject { ["role"] = "user", ["content"] = new string('a', 99) }];
+        using Session session = model.CreateSession(sampling, tenant: "one");
+        using Session restored = model.CreateSession(sampling, tenant: "one");
+        using Session stranger = model.CreateSession(sampling, tenant: "two");
+        foreach (Session each in new[] { session, restored, stranger })
+        {
+            each.SetChat(messages);
+            each.Step();
+            Equal(each == restored, each.GetInfo().ReusedTokens > 99);
+        }
+        Equal(3, model.GetUsage().Sessions);
+        string path = Path.GetTempFileName();
+        session.Save(path);
+        restored.Restore(path);
+        File.Delete(path);
+        model.Dispose();
+        using Session fork = session.Fork();
+        foreach (Session each in new[] { session, restored, fork })
+        {
+            Equal(Finish.JsonComplete, (await each.StreamAsync().LastAsync()).Finish);
+            Equal("é😀", (string?)JsonNode.Parse((string)each.GetReply()["content"]!));
         }
     }
 

@@ -10,6 +10,8 @@ import static org.junit.jupiter.api.Assertions.assertTrue;
 import io.mxinfer.Device;
 import io.mxinfer.ExpertMap;
 import io.mxinfer.Format;
+import io.mxinfer.KvType;
+import io.mxinfer.Message;
 import io.mxinfer.Model;
 import io.mxinfer.ModelOptions;
 import io.mxinfer.Mx;
@@ -117,6 +119,37 @@ final class SdkTest {
 
   private static void soon(Runnable action) {
     CompletableFuture.delayedExecutor(200, TimeUnit.MILLISECONDS).execute(action);
+  }
+
+  @Test
+  void replyGoesOnInForkAndAfterRestoring(@TempDir Path folder) {
+    var options = ModelOptions.builder().kv(KvType.Q8).prefixCacheBytes(1 << 24).build();
+    var sampling = Sampling.builder().jsonSchema("{\"const\": \"é😀\"}").build();
+    List<Message> messages = List.of(Message.system("a".repeat(99)), Message.user("Hi"));
+    Model model = Model.load(MATERIALS + "/chat", options);
+    try (Session session = model.newSession(sampling, "one");
+        Session restored = model.newSession(sampling, "one");
+        Session stranger = model.newSession(sampling, "two")) {
+      for (Session each : List.of(session, restored, stranger)) {
+        each.setChat(messages);
+        each.step();
+        assertEquals(each == restored, each.info().reusedTokens() > 99);
+      }
+      assertEquals(3, model.usage().sessions());
+      session.save(folder.resolve("saved"));
+      restored.restore(folder.resolve("saved"));
+      model.close();
+      try (Session fork = session.fork()) {
+        for (Session each : List.of(session, restored, fork)) {
+          Token token = each.stepAsync().join();
+          while (!token.isLast()) {
+            token = each.step();
+          }
+          assertEquals(Token.Finish.JSON_COMPLETE, token.finish());
+          assertEquals(session.reply(), each.reply());
+        }
+      }
+    }
   }
 
   @Test

@@ -145,6 +145,10 @@ class Tokenizer : public detail::Handle<mx_tokenizer, mx_tokenizer_free> {
     return detail::Take<std::vector<int32_t>>(
         detail::Get<mx_buffer*>(mx_tokenizer_encode, get(), text.data(), std::ssize(text), flags));
   }
+  std::vector<int32_t> EncodeChat(std::string_view request) const {
+    return detail::Take<std::vector<int32_t>>(detail::Get<mx_buffer*>(
+        mx_tokenizer_encode_chat, get(), request.data(), std::ssize(request)));
+  }
   std::string Decode(std::span<const int32_t> ids) const {
     return detail::GetString(mx_tokenizer_decode, get(), ids.data(), std::ssize(ids));
   }
@@ -245,6 +249,7 @@ class Model : public detail::Handle<mx_model, mx_model_free> {
   }
 
   mx_model_info Info() const { return detail::Get<mx_model_info>(mx_model_get_info, get()); }
+  mx_model_usage Usage() const { return detail::Get<mx_model_usage>(mx_model_get_usage, get()); }
   Tokenizer GetTokenizer() const {
     return Tokenizer(detail::Get<mx_tokenizer*>(mx_model_get_tokenizer, get()));
   }
@@ -282,12 +287,14 @@ struct Token {
       : id(token.id),
         logprob(token.logprob),
         text(token.text, token.text_length),
-        finish(static_cast<mx_finish>(token.finish)) {}
+        finish(static_cast<mx_finish>(token.finish)),
+        reasoning(token.reasoning, token.reasoning_length) {}
 
   int32_t id = 0;
   float logprob = 0;
   std::string text;
   mx_finish finish = MX_FINISH_NONE;
+  std::string reasoning;
 };
 
 // Ids with their log-probabilities, or experts with their weights.
@@ -305,6 +312,13 @@ class Session : public detail::Handle<mx_session, mx_session_free> {
       : Handle(detail::Get<mx_session*>(mx_session_create, model.get(), &options)),
         choices_per_token_(model.Info().sparse_layers * model.Info().experts_per_token) {}
 
+  Session Fork(void* user_data = nullptr) const {
+    return {detail::Get<mx_session*>(mx_session_fork, get(), user_data), choices_per_token_};
+  }
+  void Save(const std::string& path) const { Check(mx_session_save(get(), path.c_str())); }
+  void Restore(const std::string& path) { Check(mx_session_restore(get(), path.c_str())); }
+  mx_session_info Info() const { return detail::Get<mx_session_info>(mx_session_get_info, get()); }
+
   void SetSampling(const mx_sampling& sampling) {
     Check(mx_session_set_sampling(get(), &sampling));
   }
@@ -317,6 +331,10 @@ class Session : public detail::Handle<mx_session, mx_session_free> {
   void Append(std::span<const int32_t> ids) {
     Check(mx_session_append_ids(get(), ids.data(), std::ssize(ids)));
   }
+  void SetChat(std::string_view request) {
+    Check(mx_session_set_chat(get(), request.data(), std::ssize(request)));
+  }
+  std::string Reply() const { return detail::GetString(mx_session_get_reply, get()); }
   void EndSource(int32_t first_id = -1) { Check(mx_session_end_source(get(), first_id)); }
   void Rewind(int64_t length) { Check(mx_session_rewind(get(), length)); }
   void Cancel() const { mx_session_cancel(get()); }
@@ -348,6 +366,9 @@ class Session : public detail::Handle<mx_session, mx_session_free> {
   }
 
  private:
+  Session(mx_session* raw, int64_t choices_per_token)
+      : Handle(raw), choices_per_token_(choices_per_token) {}
+
   template <class Item, class Function>
   std::span<const Item> View(Function function) const {
     const Item* first = nullptr;

@@ -28,6 +28,12 @@ final class Handle {
       this.free = free;
     }
 
+    /** For a holder. It works even after the handle has been closed. */
+    Lease another() {
+      holders.incrementAndGet();
+      return this;
+    }
+
     @Override
     public void close() {
       if (holders.decrementAndGet() == 0) {

@@ -65,6 +65,14 @@ public final class Model implements AutoCloseable {
     return info;
   }
 
+  /** Returns how many sessions are open, and the KV memory in use. */
+  public Usage usage() {
+    try (var usage = new mx_model_usage()) {
+      handle.run(self -> Native.mx_model_get_usage(self, usage));
+      return new Usage(usage.getSessions(), usage.getKv_bytes(), usage.getPrefix_cache_bytes());
+    }
+  }
+
   /** Starts an empty sequence. It stays usable after the model is closed. */
   public Session newSession() {
     return newSession(Sampling.DEFAULT);
@@ -72,12 +80,17 @@ public final class Model implements AutoCloseable {
 
   /** Starts an empty sequence with these settings. */
   public Session newSession(Sampling sampling) {
-    return new Session(this, sampling, false);
+    return newSession(sampling, null);
+  }
+
+  /** Starts an empty sequence that reuses prefixes only from sessions of the same tenant. */
+  public Session newSession(Sampling sampling, String tenant) {
+    return Session.create(this, sampling, false, tenant);
   }
 
   /** Starts an empty sequence that keeps each token's experts, for {@link Session#trace}. */
   public Session newTracedSession(Sampling sampling) {
-    return new Session(this, sampling, true);
+    return Session.create(this, sampling, true, null);
   }
 
   /** Streams the answer to a prompt, in a session that ends with the answer or the stream. */

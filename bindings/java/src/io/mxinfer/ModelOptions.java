@@ -104,6 +104,16 @@ public final class ModelOptions {
       return with(struct -> struct.setRandom_weights(random ? 1 : 0));
     }
 
+    /** Limits the KV memory kept for sessions that start alike; a negative size keeps none. */
+    public Builder prefixCacheBytes(long bytes) {
+      return with(struct -> struct.setPrefix_cache_bytes(bytes));
+    }
+
+    /** Uses this Jinja source in place of the model's own chat format. */
+    public Builder chatTemplate(String source) {
+      return with(struct -> struct.setChat_template(source));
+    }
+
     /** Sets where experts start out. The map must still be open when the model is loaded. */
     public Builder expertMap(ExpertMap map) {
       expertMap = map;

@@ -112,6 +112,11 @@ public final class Sampling {
       return with(struct -> struct.set_stop_strings(text, lengths, lengths.length));
     }
 
+    /** Makes each answer one JSON value that fits this JSON Schema, unless it is cut short. */
+    public Builder jsonSchema(String schema) {
+      return with(struct -> struct.setJson_schema(schema));
+    }
+
     /** Returns the settings so far. */
     public Sampling build() {
       return new Sampling(settings);

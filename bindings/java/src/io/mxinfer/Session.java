@@ -1,7 +1,9 @@
 package io.mxinfer;
 
 import java.nio.FloatBuffer;
+import java.nio.file.Path;
 import java.time.Duration;
+import java.util.List;
 import java.util.Objects;
 import java.util.Spliterator;
 import java.util.Spliterators;
@@ -14,6 +16,7 @@ import java.util.concurrent.atomic.AtomicBoolean;
 import java.util.function.BiConsumer;
 import java.util.function.Consumer;
 import java.util.function.LongConsumer;
+import java.util.stream.Collectors;
 import java.util.stream.Stream;
 import java.util.stream.StreamSupport;
 
@@ -28,6 +31,7 @@ import java.util.stream.StreamSupport;
 public final class Session implements AutoCloseable {
   private final Handle handle;
   private final StepQueue queue;
+  private final Handle.Lease queueLease;
   private final ModelInfo info;
   private final AtomicBoolean closedByOwner = new AtomicBoolean();
   // The library has its own such guard, but that ends before a result has been copied.
@@ -58,29 +62,41 @@ public final class Session implements AutoCloseable {
     }
   }
 
-  Session(Model model, Sampling sampling, boolean traceRouting) {
-    queue = model.queue;
-    info = model.info();
-    Handle.Lease queueLease = queue.handle.lease();
-    try (var owner = model.handle.lease();
-        var options = new mx_session_options()) {
-      options.setTrace_routing(traceRouting ? 1 : 0);
-      handle =
-          new Handle(
-              "Session",
-              out -> Native.mx_session_create(owner.address, options, out),
-              freeing(queueLease, closedByOwner));
+  // The lease keeps the queue open for as long as the session lives.
+  private Session(
+      StepQueue queue, Handle.Lease queueLease, ModelInfo info, Consumer<long[]> create) {
+    this.queue = queue;
+    this.queueLease = queueLease;
+    this.info = info;
+    try {
+      handle = new Handle("Session", create, freeing(queueLease, closedByOwner));
     } catch (RuntimeException failure) {
       queueLease.close();
       throw failure;
     }
     SessionCensus.opened();
+  }
+
+  static Session create(Model model, Sampling sampling, boolean traceRouting, String tenant) {
+    Session session;
+    try (var owner = model.handle.lease();
+        var options = new mx_session_options()) {
+      options.setTrace_routing(traceRouting ? 1 : 0);
+      options.setTenant(tenant);
+      session =
+          new Session(
+              model.queue,
+              model.queue.handle.lease(),
+              model.info(),
+              out -> Native.mx_session_create(owner.address, options, out));
+    }
     try {
-      setSampling(sampling);
+      session.setSampling(sampling);
     } catch (RuntimeException failure) {
-      close();
+      session.close();
       throw failure;
     }
+    return session;
   }
 
   // Static, since a cleaner that could reach the session would keep it from being collected.
@@ -90,6 +106,33 @@ public final class Session implements AutoCloseable {
       queueLease.close();
       SessionCensus.freed(!closedByOwner.get());
     };
+  }
+
+  /** Returns a session in the same state. The two share KV memory until they differ. */
+  public Session fork() {
+    try (var claim = new Claim()) {
+      return new Session(
+          queue, queueLease.another(), info, out -> Native.mx_session_fork(claim.address, 0, out));
+    }
+  }
+
+  /** Writes the tokens, KV cache, sampling settings and the answer's state, atomically. */
+  public void save(Path path) {
+    run(self -> Native.mx_session_save(self, path.toString()));
+  }
+
+  /** Replaces all of those with a saved session's. If that fails, nothing changes. */
+  public void restore(Path path) {
+    run(self -> Native.mx_session_restore(self, path.toString()));
+  }
+
+  /** Returns how many tokens there are, and where they came from. */
+  public SessionInfo info() {
+    try (var counts = new mx_session_info()) {
+      run(self -> Native.mx_session_get_info(self, counts));
+      return new SessionInfo(
+          counts.getTokens(), counts.getAnswer_tokens(), counts.getReused_tokens());
+    }
   }
 
   /** Replaces all sampling settings, and starts the random draws anew. */
@@ -111,6 +154,28 @@ public final class Session implements AutoCloseable {
   /** Adds ids, which the next step runs. */
   public void append(int... ids) {
     run(self -> Native.mx_session_append_ids(self, ids, ids.length));
+  }
+
+  /**
+   * Replaces the tokens with a conversation, whose reply the next steps give. Tokens that stay the
+   * same are not run again, so give the whole conversation at each turn.
+   */
+  public void setChat(List<Message> messages) {
+    setChat(messages.stream().map(Message::json).collect(Collectors.joining(",", "[", "]")));
+  }
+
+  /** Does the same for a request as JSON in the OpenAI shape, which may have tools. */
+  public void setChat(String request) {
+    byte[] data = Utf8.encode(request);
+    run(self -> Native.mx_session_set_chat(self, data, data.length));
+  }
+
+  /** Returns the assistant's message so far, with any tool calls, for the next turn's messages. */
+  public Message reply() {
+    try (var claim = new Claim()) {
+      byte[] json = Calls.bytes(out -> Native.mx_session_get_reply(claim.address, out));
+      return new Message(Utf8.decode(json));
+    }
   }
 
   /** Ends an encoder's source. The decoder starts with the checkpoint's own first token. */

@@ -7,8 +7,9 @@ package io.mxinfer;
  * @param logprob its log-probability under the model itself, before any sampling stage
  * @param text whole characters; empty while a character or a possible stop string is unfinished
  * @param finish why the answer ends with it, if it does
+ * @param reasoning in a chat reply, what the model thinks before it answers; text is the rest
  */
-public record Token(int id, float logprob, String text, Finish finish) {
+public record Token(int id, float logprob, String text, Finish finish, String reasoning) {
   private static final Finish[] FINISHES = Finish.values();
 
   /** Why an answer ended, in the order of mx_finish. */
@@ -22,7 +23,11 @@ public record Token(int id, float logprob, String text, Finish finish) {
     /** The answer has as many tokens as it may. */
     MAX_TOKENS,
     /** The session has as many tokens as it can. */
-    CONTEXT_FULL
+    CONTEXT_FULL,
+    /** A reply has ended, and calls tools. */
+    TOOL_CALLS,
+    /** The schema allows nothing more. */
+    JSON_COMPLETE
   }
 
   /** Returns whether the answer ends with this token. */
@@ -32,6 +37,7 @@ public record Token(int id, float logprob, String text, Finish finish) {
 
   static Token of(mx_token struct) {
     Finish finish = FINISHES[(int) struct.getFinish()];
-    return new Token(struct.getId(), struct.getLogprob(), struct.whole_text(), finish);
+    return new Token(
+        struct.getId(), struct.getLogprob(), struct.whole_text(), finish, struct.whole_reasoning());
   }
 }

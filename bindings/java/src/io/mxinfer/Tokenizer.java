@@ -25,6 +25,14 @@ public final class Tokenizer implements AutoCloseable {
     return Calls.ints(Calls.wrap(ids));
   }
 
+  /** Returns the ids that {@link Session#setChat(String)} would put in a session. */
+  public int[] encodeChat(String request) {
+    byte[] data = Utf8.encode(request);
+    byte[] ids =
+        handle.bytes((self, out) -> Native.mx_tokenizer_encode_chat(self, data, data.length, out));
+    return Calls.ints(Calls.wrap(ids));
+  }
+
   /** Returns the text of the ids. Control tokens have none. */
   public String decode(int... ids) {
     return Utf8.decode(
