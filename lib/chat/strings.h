@@ -1,0 +1,29 @@
+// Python's string operations, on text that keeps its origins.
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+
+#include "chat/value.h"
+
+namespace mx::chat {
+
+// Takes linear time, whatever the two hold.
+size_t Find(std::string_view text, std::string_view wanted, size_t from = 0);
+inline bool Has(std::string_view text, std::string_view wanted) {
+  return Find(text, wanted) != std::string_view::npos;
+}
+
+int64_t CountCharacters(std::string_view text);
+// Where each character starts, and then the size.
+std::vector<size_t> CharacterStarts(std::string_view text);
+
+// Without `characters` or `separator`, these work on whitespace. A negative limit is none.
+Text Strip(const Text& text, const Value& characters, bool left, bool right);
+List Split(const Text& text, const Value& separator, int64_t limit);
+Text Join(const List& items, const Text& separator);
+
+enum class Casing : uint8_t { kLower, kUpper, kCapital, kTitle };
+Text ChangeCase(const Text& text, Casing casing);
+
+}  // namespace mx::chat
