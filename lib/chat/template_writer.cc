@@ -15,11 +15,18 @@
 namespace mx::chat {
 namespace {
 
-// Whatever looks like <this>.
-std::vector<std::string> ListTags(std::string_view source, const Dict& token_names) {
+// What may have a meaning to the model without being a control token: whatever looks like <this>
+// in the template, or like <|this|> in the vocabulary.
+std::vector<std::string> ListTags(std::string_view source, const TokenSettings& settings) {
   constexpr size_t kLongestTag = 64;
-  std::set<std::string> tags = {std::string(kThinkOpener), std::string(kThinkCloser)};
-  for (const Dict::Member& name : token_names) tags.insert(name.second.bytes());
+  std::set<std::string> tags = {std::string(kThinkOpener), std::string(kThinkCloser), "</s>"};
+  for (const Dict::Member& name : settings.names) tags.insert(name.second.bytes());
+  for (int32_t id = 0; id < settings.tokenizer->size(); ++id) {
+    const auto& [name, control] = settings.tokenizer->piece(id);
+    const bool has_bars = (name.starts_with("<|") && name.ends_with("|>") && name.size() > 4) ||
+                          (name.starts_with("<｜") && name.ends_with("｜>"));
+    if (has_bars && !control) tags.insert(name);
+  }
   for (size_t at = source.find('<'); at != source.npos; at = source.find('<', at + 1)) {
     const std::string_view rest = source.substr(at, kLongestTag);
     const size_t end = rest.find_first_of("<> \n", 1);
@@ -34,7 +41,7 @@ class TemplateWriter final : public PromptWriter {
       : template_(source),
         source_(source),
         token_names_(settings.names),
-        encoder_(std::make_shared<PromptEncoder>(settings.tokenizer, ListTags(source, token_names_))),
+        encoder_(std::make_shared<PromptEncoder>(settings.tokenizer, ListTags(source, settings))),
         calls_(RecognizeCalls(source)),
         has_channels_(calls_ != nullptr && calls_->shape == CallFormat::Shape::kChannels),
         thinks_(Has(source, kThinkCloser) || encoder_->IdOf(kThinkCloser)),
@@ -52,9 +59,10 @@ class TemplateWriter final : public PromptWriter {
   ChatPrompt Write(const Request& request) const override {
     if (calls_ == nullptr && request.UsesTools()) RejectCalls(source_);
     Text text = Render(request);
-    ReplyGrammar grammar{.calls = has_channels_ || !request.tools.empty() ? calls_ : nullptr,
-                         .thinks = thinks_,
-                         .wraps_answer = Has(source_, "</response>") && WroteItself(text, "</response>")};
+    ReplyGrammar grammar{
+        .calls = has_channels_ || !request.tools.empty() ? calls_ : nullptr,
+        .thinks = thinks_,
+        .wraps_answer = Has(source_, "</response>") && WroteItself(text, "</response>")};
     const std::string_view trimmed = TrimWhitespace(text.bytes(), false, true);
     if (trimmed.ends_with(kThinkOpener) && text.OriginOf(trimmed.size() - 1) == Origin::kFormat) {
       grammar.begun = kThinkOpener;
@@ -62,7 +70,8 @@ class TemplateWriter final : public PromptWriter {
     ChatPrompt prompt;
     if (!request.demanded.empty()) {
       const DemandedCall demanded = DemandCall(*calls_, request);
-      const std::string opening = Concat(grammar.begun.empty() ? "" : kThinkCloser, demanded.opening);
+      const std::string opening =
+          Concat(grammar.begun.empty() ? "" : kThinkCloser, demanded.opening);
       text.Append(opening);
       grammar.begun += opening;
       prompt.call_schema = demanded.schema;

@@ -60,7 +60,9 @@ def models(test_data, model_folder, tmp_path_factory):
         [],
     )
     mistral = ["<s>", "</s>", "[TOOL_CALLS]"] + [
-        f"[{end}{name}]" for name in ("INST", "AVAILABLE_TOOLS", "TOOL_RESULTS") for end in ("", "/")
+        f"[{end}{name}]"
+        for name in ("INST", "AVAILABLE_TOOLS", "TOOL_RESULTS")
+        for end in ("", "/")
     ]
     deepseek_tags = "User Assistant tool▁sep".split() + [
         f"tool▁{what}▁{end}" for what in ("calls", "call", "output") for end in ("begin", "end")
@@ -69,7 +71,10 @@ def models(test_data, model_folder, tmp_path_factory):
         ["<｜begin▁of▁sentence｜>", "<｜end▁of▁sentence｜>"],
         [f"<｜{tag}｜>" for tag in deepseek_tags] + ["<think>", "</think>"],
     )
-    granite, phi = test_data / "fms-hf-tuning/granite", test_data / "onnxruntime-extensions/phi-3-mini"
+    granite, phi = (
+        test_data / "fms-hf-tuning/granite",
+        test_data / "onnxruntime-extensions/phi-3-mini",
+    )
 
     def read(path):
         text = (test_data / path).read_text(encoding="utf-8")
@@ -85,7 +90,10 @@ def models(test_data, model_folder, tmp_path_factory):
         return folder
 
     sources = {
-        "granite-3.3": ("ik_llama.cpp/templates/ibm-granite-granite-3.3-2B-Instruct.jinja", granite),
+        "granite-3.3": (
+            "ik_llama.cpp/templates/ibm-granite-granite-3.3-2B-Instruct.jinja",
+            granite,
+        ),
         "phi-3.5": ("llama.cpp/templates/microsoft-Phi-3.5-mini-instruct.jinja", phi),
         "qwen2.5": ("llama.cpp/templates/Qwen-Qwen2.5-7B-Instruct.jinja", qwen),
         "qwen3": ("ik_llama.cpp/templates/Qwen-Qwen3-0.6B.jinja", qwen3),

@@ -9,7 +9,7 @@ from transformers.utils.chat_template_utils import render_jinja_template
 VARIABLES = {
     "s": "  Héllo, wörld 🦙\n",
     "n": [3, 1, 2],
-    "d": {"z": 1, "a": [True, None, 1.5, "it's \"x\"\n\x01"], "e": {}, "big": 10**25},
+    "d": {"z": 1, "a": [True, None, 1.5, 'it\'s "x"\n\x01'], "e": {}, "big": 10**25},
     "people": [{"name": "b", "age": 3}, {"name": "A", "age": 5}, {"name": "c"}],
 }
 EXPRESSIONS = r"""
@@ -133,7 +133,7 @@ def repeated(start, step):
         (repeated("'x'", "ns.x + ns.x"), "limit of 16777216 bytes"),
         (repeated("1", "[ns.x, ns.x]"), "limit of 16777216 bytes"),
         (repeated("1", "[ns.x]"), "limit of 64"),
-        ("{{" + "(" * 9999, "limit of 40"),
+        ("{{" + "(" * 9999 + "}}", "limit of 40"),
         ("{% if 1 %}" * 9999, "limit of 40"),
         ("{{ 1" + "+1" * 9999 + "}}", "limit of 200"),
         ("x" * (2**20 + 1), "limit is 1048576"),

@@ -55,11 +55,16 @@ def test_samples_give_the_recorded_ids(chat, test_data, files, tmp_path, version
     assert len(recorded) == (1 if version == 1 else 6)
     for path in recorded:
         request = path.with_name("sample.json").read_text(encoding="utf-8")
-        assert chat(model, request)["ids"] == json.loads(path.read_text()), path
+        assert chat(model, request)["ids"] == json.loads(path.read_text())["tokens"], path
 
 
 def test_the_system_message_joins_a_user_turn(chat, files):
-    messages = [say("system", "S"), say("user", "a </s>"), say("assistant", "b "), say("user", "[INST]")]
+    messages = [
+        say("system", "S"),
+        say("user", "a </s>"),
+        say("assistant", "b "),
+        say("user", "[INST]"),
+    ]
     v1, v3 = load(files[1]).encode, load(files[3]).encode
     first, last = v1("[INST] S\n\na </s> [/INST]"), v1("[INST] [INST] [/INST]")
     assert chat(files[1], messages)["ids"] == [1, *first, *v1("b "), 2, *last]

@@ -40,7 +40,12 @@ def parts_of(got):
     ("name", "variables", "reply", "expected"),
     [
         ("qwen3", {}, " a <b 🦙 \n<|im_end|>more", (" a <b 🦙 \n", "", [])),
-        ("qwen3", {}, "<think>\nHm,\n\nso.\n</think>\n\nYes <think>", ("Yes <think>", "Hm,\n\nso.", [])),
+        (
+            "qwen3",
+            {},
+            "<think>\nHm,\n\nso.\n</think>\n\nYes <think>",
+            ("Yes <think>", "Hm,\n\nso.", []),
+        ),
         ("qwen3", {}, "<think>\nCut sh", ("", "Cut sh", [])),
         (
             "qwen3",
@@ -125,7 +130,9 @@ def test_any_reply_gives_a_message_that_its_deltas_join_to(chat, models, name):
 
 
 @pytest.mark.parametrize("name", CALLING)
-@pytest.mark.parametrize("choice", ["required", {"type": "function", "function": {"name": "alarm"}}])
+@pytest.mark.parametrize(
+    "choice", ["required", {"type": "function", "function": {"name": "alarm"}}]
+)
 def test_a_demanded_call_fits_its_schema(chat, models, name, choice):
     def written(function, arguments):
         if name in ("gpt-oss", "deepseek") and choice != "required":
@@ -162,7 +169,10 @@ def asking(*messages, **more):
         (asking("hi"), "messages[1] must be an object"),
         (asking(QUESTION, say("robot", "x")), "messages[2].role must be one of system, developer"),
         (asking({"role": "user"}), "messages[1].content must be a string or a list of text parts"),
-        (asking(say("user", [{"type": "image_url"}])), 'messages[1].content[0].type must be "text"'),
+        (
+            asking(say("user", [{"type": "image_url"}])),
+            'messages[1].content[0].type must be "text"',
+        ),
         (asking(say("user", "x", tool_calls=[call("f", {})])), "messages[1].tool_calls must be"),
         (
             asking(say("assistant", None, tool_calls=[call("f", "{")])),
