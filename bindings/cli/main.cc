@@ -190,6 +190,7 @@ class CommandLine {
     AddNumber(command, "--parallel", run_.parallel, 1, 65536, "Lines at once (default 32)")
         ->needs(batch);
     AddSampling(command);
+    command.add_flag("--ignore-eos", run_.sampling.ignore_eos, "Go on past end-of-sequence tokens");
     command.add_option("--profile", run_.profile, "Save the routing statistics to a file");
   }
 
@@ -222,7 +223,6 @@ class CommandLine {
     AddNumber(command, "--seed", run_.seed, uint64_t{0}, UINT64_MAX,
               "Make the random draws repeatable");
     command.add_option("--stop", run_.stops, "End just before this text")->allow_extra_args(false);
-    command.add_flag("--ignore-eos", sampling.ignore_eos, "Go on past end-of-sequence tokens");
     AddFileText(command, "--json-schema", run_.json_schema,
                 "Write only JSON that fits this schema");
   }

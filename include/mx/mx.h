@@ -333,7 +333,7 @@ typedef struct mx_sampling {
   /* The same seed gives the same draws. With 0 they are unpredictable, unless `seeded` is set. */
   int64_t seed;
   int32_t seeded;
-  /* Nonzero: the checkpoint's end-of-sequence tokens do not end an answer. */
+  /* Nonzero: the checkpoint's end-of-sequence tokens do not end an answer, unless it is a reply. */
   int32_t ignore_eos;
   /* In one answer; negative: no limit. Where the checkpoint has none, T5 and Switch take 512. */
   int64_t max_tokens;

@@ -64,8 +64,7 @@ SamplingSettings ToSampling(const mx_sampling* sampling, const Model& model) {
   const auto tokens = Array(given.bias_tokens, given.bias_count, "bias_tokens");
   const auto values = Array(given.bias_values, given.bias_count, "bias_values");
   for (size_t i = 0; i < tokens.size(); ++i) settings.biases.push_back({tokens[i], values[i]});
-  settings.ignore_eos = given.ignore_eos != 0;
-  if (settings.ignore_eos) settings.stop_tokens.clear();
+  if (given.ignore_eos != 0) settings.stop_tokens.clear();
   for (const int32_t token : Array(given.stop_tokens, given.stop_token_count, "stop_tokens")) {
     settings.stop_tokens.push_back(token);
   }

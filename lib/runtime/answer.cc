@@ -12,7 +12,7 @@ Answer::Answer(const Model& model, const SamplingSettings& settings,
     : turn_(std::move(turn)),
       end_tokens_(settings.stop_tokens),
       stop_strings_(settings.stop_strings) {
-  if (turn_ && !settings.ignore_eos) {
+  if (turn_) {
     const std::vector<int32_t>& ends = turn_->prompt.end_of_turn;
     end_tokens_.insert(end_tokens_.end(), ends.begin(), ends.end());
   }

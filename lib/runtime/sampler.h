@@ -34,8 +34,6 @@ struct SamplingSettings {
   int64_t max_tokens = 0;
   std::vector<int32_t> stop_tokens;
   std::vector<std::string> stop_strings;
-  // Whether a chat reply goes on past the tokens that end a turn.
-  bool ignore_eos = false;
   std::string json_schema;
   // Session::SetSampling compiles it.
   std::shared_ptr<const Schema> schema;

@@ -172,9 +172,10 @@ void Scheduler::GatherDecoderRows() {
   FindRunnableRows();
   std::ranges::sort(round_, {}, &Job::runnable_rows_);
 
-  // A stream that is a little late for one pass is still there.
+  // A stream that ran beside a prompt, and is a little late for this pass, is still there.
   const int64_t streams = std::ranges::count(round_, 1, &Job::runnable_rows_);
-  const bool streaming = std::exchange(last_pass_streamed_, streams > 0) || streams > 0;
+  const bool mixed = streams > 0 && round_.back()->runnable_rows_ > 1;
+  const bool streaming = std::exchange(last_pass_was_mixed_, mixed) || mixed;
   const int64_t prompt_rows = std::max(max_rows_ / kPromptShareDivisor, kLeastPromptRows);
   const int64_t rows =
       streaming ? std::min(max_rows_, std::ssize(round_) + prompt_rows) : max_rows_;

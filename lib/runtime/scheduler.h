@@ -107,7 +107,7 @@ class Scheduler : Pinned {
   std::vector<Job*> round_;
   std::vector<Job*> job_of_sequence_;
   Batch batch_;
-  bool last_pass_streamed_ = false;
+  bool last_pass_was_mixed_ = false;
 };
 
 }  // namespace mx

@@ -61,9 +61,13 @@ void Sequence::Reuse(int64_t end) {
 
 bool Sequence::CanWaitFor(const Sequence& other, int64_t end) const {
   const int64_t page_end = RoundUp(cached_ + 1, kPagePositions);
+  const auto same_from = [&](int64_t first) {
+    return std::equal(&tokens_[first], tokens_.data() + page_end, &other.tokens_[first]);
+  };
+  // Where they differ, it is most often in that page.
   return CanReuse() && page_end <= std::min(end, other.size()) && other.cached_ < page_end &&
          !other.restored_ && options_.tenant == other.options_.tenant &&
-         std::ranges::equal(tokens().first(page_end), other.tokens().first(page_end));
+         same_from(page_end - kPagePositions) && same_from(0);
 }
 
 void Sequence::CheckMemory() const {

@@ -98,8 +98,7 @@ void Session::SetSampling(SamplingSettings settings) {
   Complete(settings);
   const SamplingSettings& old = sampler_.settings();
   const bool same_schema = settings.schema == old.schema;
-  const bool same_ends =
-      settings.stop_tokens == old.stop_tokens && settings.ignore_eos == old.ignore_eos;
+  const bool same_ends = settings.stop_tokens == old.stop_tokens;
   Sampler sampler(std::move(settings));
   if (answer_ && same_schema && same_ends) {
     answer_->SetStopStrings(StopStrings(sampler.settings().stop_strings));

@@ -78,7 +78,6 @@ void StoreSampler(const Sampler& sampler, proto::SessionState::Sampling& out) {
   out.set_max_tokens(settings.max_tokens);
   out.mutable_stop_tokens()->Assign(settings.stop_tokens.begin(), settings.stop_tokens.end());
   out.mutable_stop_strings()->Assign(settings.stop_strings.begin(), settings.stop_strings.end());
-  out.set_ignore_eos(settings.ignore_eos);
   out.set_json_schema(settings.json_schema);
 }
 
@@ -98,7 +97,6 @@ SamplingSettings SettingsFrom(const proto::SessionState::Sampling& saved) {
   settings.max_tokens = saved.max_tokens();
   settings.stop_tokens.assign(saved.stop_tokens().begin(), saved.stop_tokens().end());
   settings.stop_strings.assign(saved.stop_strings().begin(), saved.stop_strings().end());
-  settings.ignore_eos = saved.ignore_eos();
   settings.json_schema = saved.json_schema();
   return settings;
 }

@@ -44,9 +44,11 @@ def test_commands_change_the_conversation(tiny_chat_model):
     assert chat(tiny_chat_model, typed=typed) == a + a_b + a_b + a_c + b
 
 
-def test_ctrl_c_stops_a_reply_but_not_the_conversation(tiny_chat_model):
+def test_ctrl_c_stops_a_reply_but_not_the_conversation(tiny_chat_model, tmp_path):
+    endless = tmp_path / "endless.json"
+    endless.write_text('{"type": "array", "minItems": 50000, "items": {"const": 1}}')
     terminal, its_end = pty.openpty()
-    command = [MX, "chat", tiny_chat_model, "--ignore-eos", "--threads", "1"]
+    command = [MX, "chat", tiny_chat_model, "--json-schema", endless, "--threads", "1"]
     process = subprocess.Popen(command, stdin=its_end, stdout=its_end, stderr=its_end)
 
     def read_until(is_enough):

@@ -10,6 +10,7 @@ import zlib
 import mxinfer
 import numpy as np
 import pytest
+from chat_models import END
 from google.protobuf import proto
 from libmx import BUILD, ROOT
 
@@ -35,7 +36,7 @@ def messages(tmp_path_factory):
 
 @pytest.fixture
 def session(tiny_chat_model, tmp_path):
-    session = mxinfer.Model(tiny_chat_model).session(ignore_eos=True, **SAMPLING)
+    session = mxinfer.Model(tiny_chat_model).session(bias={END: -np.inf}, **SAMPLING)
     session.set_chat([{"role": "user", "content": "Tell me a story. " * 5}])
     for _ in range(20):
         session.step()
