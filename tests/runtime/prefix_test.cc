@@ -13,7 +13,7 @@ constexpr int64_t kPage = 64;
 
 int64_t PageBytes(const Model& model) { return kPage * model.Info().kv_bytes_per_token; }
 
-int64_t LimitForPages(const TempFolder& folder, Setup setup, int64_t pages) {
+int64_t LimitForPages(const TempFolder& folder, const Setup& setup, int64_t pages) {
   const Model model = Load(folder, setup);
   return model.Info().weight_bytes + model.Info().workspace_bytes + pages * PageBytes(model);
 }
@@ -140,7 +140,7 @@ TEST_F(Prefixes, TheCacheGivesWayToSessions) {
 TEST_F(Prefixes, ASlidingWindowStillBoundsMemory) {
   const TempFolder folder;
   TinyMixtral(nlohmann::json{{"sliding_window", 8}}).Save(folder);
-  Setup setup = {.max_batch_tokens = 16, .devices = kNoDisk, .prefix_cache_bytes = 0};
+  test::Setup setup = {.max_batch_tokens = 16, .devices = kNoDisk, .prefix_cache_bytes = 0};
   setup.memory_limit = LimitForPages(folder, setup, 2);
   const Ids prompt = RandomIds(600, 1);
   EXPECT_TRUE(Generate(Load(folder, setup), prompt, 2) == Generate(Load(folder), prompt, 2));
@@ -268,7 +268,7 @@ TEST(FairBatching, ALongPromptRunsInSmallChunksBesideAStream) {
 }
 
 TEST(FairBatching, APromptThatCannotFitTakesNothingFromOthers) {
-  const Setup setup = {.max_batch_tokens = 64};
+  const test::Setup setup = {.max_batch_tokens = 64};
   const Model model = Load(TinyFolder(), {.max_batch_tokens = 64,
                                           .memory_limit = LimitForPages(TinyFolder(), setup, 5),
                                           .devices = kNoDisk,

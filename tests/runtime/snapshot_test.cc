@@ -172,7 +172,6 @@ TEST_F(Snapshots, AStoredVersion1FileStillGoesOn) {
       .Save(checkpoint);
   const Model model = Load(checkpoint, {.kv = MX_KV_Q8});
   Session expected = MidAnswer(model, 5, kWordsSchema, 11);
-  if (std::getenv("MX_WRITE_STORED")) expected.Save(MX_STORED_FILES "/session-v1.pb");
   Session session(model);
   session.Restore(MX_STORED_FILES "/session-v1.pb");
   EXPECT_EQ(session.Info().answer_tokens, 5);

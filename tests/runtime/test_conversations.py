@@ -34,7 +34,7 @@ def test_a_session_gets_the_ids_of_mistrals_samples(mixtrals, test_data):
         version = path.stem.removeprefix("tokens_")
         request = json.loads(path.with_name("sample.json").read_text())
         sessions[version].set_chat(request)
-        assert sessions[version].tokens.tolist() == json.loads(path.read_text()), path
+        assert sessions[version].tokens.tolist() == json.loads(path.read_text())["tokens"], path
         assert (mixtrals[version].tokenizer.encode_chat(request) == sessions[version].tokens).all()
 
 
