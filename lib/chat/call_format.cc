@@ -18,17 +18,39 @@ constexpr size_t kIdLength = 9;
 const std::vector<CallFormat>& KnownFormats() {
   static const std::vector<CallFormat> formats = {
       {"Mistral", Shape::kList, {"[TOOL_CALLS]"}, {"[TOOL_CALLS]"}, {}, "[TOOL_CALLS]"},
-      // Granite 3.1 also spells the opener out, without its bars.
-      {"Granite", Shape::kList, {"<|tool_call|>", "<|start_of_role|>"},
-       {"<|tool_call|>", "<tool_call>"}, {"</tool_call>"}, "<|tool_call|>"},
-      {"Hermes", Shape::kObject, {"<tool_call>", "arguments"}, {"<tool_call>"}, {"</tool_call>"},
+      // This one spells the opener out without its bars, whatever its template asks for.
+      {"Granite 3.1",
+       Shape::kList,
+       {"<|tool_call|>", "<|start_of_role|>tools<"},
+       {"<|tool_call|>", "<tool_call>"},
+       {"</tool_call>"},
+       "<tool_call>"},
+      {"Granite",
+       Shape::kList,
+       {"<|tool_call|>", "<|start_of_role|>"},
+       {"<|tool_call|>", "<tool_call>"},
+       {"</tool_call>"},
+       "<|tool_call|>"},
+      {"Hermes",
+       Shape::kObject,
+       {"<tool_call>", "arguments"},
+       {"<tool_call>"},
+       {"</tool_call>"},
        "<tool_call>\n"},
-      {"DeepSeek V3.1", Shape::kNamed, {"<｜tool▁call▁begin｜>", "<｜tool▁sep｜>"},
+      {"DeepSeek V3.1",
+       Shape::kNamed,
+       {"<｜tool▁call▁begin｜>", "<｜tool▁sep｜>"},
        {"<｜tool▁call▁begin｜>"},
        {"<｜tool▁calls▁begin｜>", "<｜tool▁call▁end｜>", "<｜tool▁calls▁end｜>"},
-       "<｜tool▁calls▁begin｜><｜tool▁call▁begin｜>", "<｜tool▁sep｜>"},
-      {"Harmony", Shape::kChannels, {"<|channel|>", "<|message|>"}, {}, {},
-       "<|channel|>commentary to=functions.", " <|constrain|>json<|message|>"},
+       "<｜tool▁calls▁begin｜><｜tool▁call▁begin｜>",
+       "<｜tool▁sep｜>"},
+      {"Harmony",
+       Shape::kChannels,
+       {"<|channel|>", "<|message|>"},
+       {},
+       {},
+       "<|channel|>commentary to=functions.",
+       " <|constrain|>json<|message|>"},
   };
   return formats;
 }
@@ -91,8 +113,8 @@ Value CallSchema(const Request& request, bool as_list) {
     const std::string key = Concat("arguments", choices.size());
     const std::string place = "#/$defs/" + key;
     definitions.Set(Text(key), Relocate(ArgumentSchema(function), place));
-    choices.emplace_back(ClosedObject({{"name", Dict{{"const", function["name"]}}},
-                                       {"arguments", Dict{{"$ref", Text(place)}}}}));
+    choices.emplace_back(ClosedObject(
+        {{"name", Dict{{"const", function["name"]}}}, {"arguments", Dict{{"$ref", Text(place)}}}}));
   }
   Dict schema = {{"anyOf", choices}};
   if (as_list) schema = {{"type", "array"}, {"items", schema}, {"minItems", int64_t{1}}};

@@ -42,7 +42,7 @@ Value CalculateFloat(std::string_view operation, double left, double right) {
 }
 
 Value Calculate(std::string_view operation, const Value& left, const Value& right) {
-  const Value rough = CalculateFloat(operation, left.number(), right.number());
+  Value rough = CalculateFloat(operation, left.number(), right.number());
   if (!left.IsWhole() || !right.IsWhole() || operation == "/") return rough;
   if (std::abs(rough.number()) > 0x1p62) Fail(Code::kInvalidArgument, "a whole number overflows");
   const int64_t a = left.integer();
@@ -81,7 +81,7 @@ void Budget::Spend(int64_t steps) {
   if (spent_ > kMaxSteps) Fail(Code::kInvalidArgument, "it passes the limit of ", kMaxSteps, " steps");
 }
 
-const Value& Budget::SpendOn(const Value& value) {
+Value Budget::SpendOn(Value value) {
   if (value.Is(Kind::kString)) SpendBytes(value.weight());
   if (value.Is(Kind::kList)) Spend(std::ssize(value.list()));
   if (value.Is(Kind::kDict)) Spend(kAllocationSteps * std::ssize(value.dict()));

@@ -16,7 +16,7 @@ class Budget {
   void Spend(int64_t steps);
   void SpendBytes(int64_t bytes) { Spend(bytes / 8); }
   // For making or reading the value itself, without what its items hold.
-  const Value& SpendOn(const Value& value);
+  Value SpendOn(Value value);
 
  private:
   int64_t spent_ = 0;

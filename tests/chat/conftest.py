@@ -56,7 +56,10 @@ def models(test_data, model_folder, tmp_path_factory):
     )
     qwen3 = (qwen[0], [*qwen[1], "<think>", "</think>"])
     harmony = (
-        [f"<|{name}|>" for name in "start return end message channel constrain call".split()],
+        [
+            f"<|{name}|>"
+            for name in ["start", "return", "end", "message", "channel", "constrain", "call"]
+        ],
         [],
     )
     mistral = ["<s>", "</s>", "[TOOL_CALLS]"] + [
@@ -64,7 +67,7 @@ def models(test_data, model_folder, tmp_path_factory):
         for name in ("INST", "AVAILABLE_TOOLS", "TOOL_RESULTS")
         for end in ("", "/")
     ]
-    deepseek_tags = "User Assistant tool▁sep".split() + [
+    deepseek_tags = ["User", "Assistant", "tool▁sep"] + [
         f"tool▁{what}▁{end}" for what in ("calls", "call", "output") for end in ("begin", "end")
     ]
     deepseek = (

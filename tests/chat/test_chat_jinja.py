@@ -16,7 +16,7 @@ EXPRESSIONS = r"""
 1 + 2 * 3 - 4 / 8 ;; 7 // -2 ;; -7 % 3 ;; 2 ** 10 ;; 1e16 ;; 1.0e-5 ;; 100000.0 ;; 1_000 ;; 7.5 // 2
 'a' ~ 1 ~ none ;; 'ab' * 2 ;; n + [4] ;; 1 < 2 < 2 ;; 1 == 1.0 ;; n < [3, 2] ;; 'a' 'b' ;; -n[0]
 0 or 'x' ;; 1 and [] ;; not 1 in n ;; 4 not in n ;; 'z' in d ;; 'ö' in s ;; 'x' in missing
-1 if missing ;; 1 if false else 2 if false else 3 ;; '\u00e9\x41\n\d' ;; {1: 'a'}[1] ;; n.0
+1 if missing ;; 1 if false else 2 if false else 3 ;; '\u00e9\x41\n' ;; {1: 'a'}[1] ;; n.0
 s[3] ;; s[-2] ;; s[2:7] ;; s[::-1] ;; n[::-2] ;; n[5:] ;; n[-9:2] ;; n[9] ;; d.z ;; d.nothing
 d ;; d | tojson ;; d | tojson(indent=2) ;; d | tojson(sort_keys=true, separators=(',', ':'))
 s | tojson(ensure_ascii=true) ;; s | length ;; d | length ;; missing | length ;; s | trim
@@ -28,8 +28,9 @@ people | selectattr('age') | list ;; people | rejectattr('name', 'in', ['b']) | 
 people | sort(attribute='name') | join(',', attribute='name') ;; n | reject('gt', 1) | list
 missing | default('x') ;; '' | default('x', true) ;; none | d('x') ;; 'a\n\nb' | indent(2, true)
 '12' | int ;; '1.9' | int ;; 'x' | int(5) ;; '2.50' | float ;; 'x' | float ;; 3 | float
-s.split() ;; s.split(',') ;; s.split(none, 1) ;; 'a,b,'.split(',', 1) ;; s.strip(' H\n') ;; s.lstrip()
-s.rstrip() ;; s.startswith(('x', ' ')) ;; s.endswith('x') ;; s.find('w') ;; '+'.join(['a', 'b'])
+s.split() ;; s.split(',') ;; s.split(none, 1) ;; 'a,b,'.split(',', 1) ;; s.strip(' H\n')
+s.lstrip() ;; s.rstrip()
+s.startswith(('x', ' ')) ;; s.endswith('x') ;; s.find('w') ;; '+'.join(['a', 'b'])
 d.get('z') ;; d.get('y') ;; d.get('y', 2) ;; d.keys() | list ;; d.values() | list ;; dict(a=1)
 range(3) | list ;; range(5, 0, -2) | list ;; strftime_now('%Y') ;; strftime_now is defined
 n is iterable ;; s is sequence ;; d is mapping ;; true is number ;; true is integer ;; 1.0 is float

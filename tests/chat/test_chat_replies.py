@@ -107,6 +107,17 @@ def test_markers_may_be_spelled_by_several_tokens(chat, models):
     assert parts_of(chat(folder, request, reply=reply)) == ("Yes <b>.", "Hm.", [])
 
 
+def test_granite_3_1_spells_its_opener_out(chat, plain_model):
+    template = "{# <|tool_call|> <|start_of_role|>tools< #}{{ messages[-1].content }}"
+    request = {"messages": [QUESTION], "tools": TOOLS}
+    reply = f"<tool_call>[{WEATHER}]"
+    got = chat(plain_model, request, template, encode(plain_model, reply))
+    assert parts_of(got) == ("", "", ONE)
+    assert chat(plain_model, [got["message"]], template)["text"] == reply
+    demanded = chat(plain_model, {**request, "tool_choice": "required"}, template)
+    assert demanded["text"] == got["text"] + "<tool_call>"
+
+
 def test_content_streams_at_once_and_without_tools_nothing_is_a_call(chat, models):
     text = f"Hi<tool_call>{ALARM}</tool_call>"
     request = {"messages": [QUESTION], "tools": TOOLS, "tool_choice": "none"}

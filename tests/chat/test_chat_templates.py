@@ -20,13 +20,19 @@ from chat_support import (
 from transformers import PreTrainedTokenizerFast
 
 WITHOUT_TOOLS = ["phi-3", "phi-3.5", "v1", "v1_spm"]
-NAMES = (
-    WITHOUT_TOOLS
-    + (
-        "granite-3.0 granite-3.3 qwen2.5 qwen3 qwen3-later gpt-oss gpt-oss-first deepseek nemo v2_spm "
-        "v3_spm"
-    ).split()
-)
+NAMES = WITHOUT_TOOLS + [
+    "granite-3.0",
+    "granite-3.3",
+    "qwen2.5",
+    "qwen3",
+    "qwen3-later",
+    "gpt-oss",
+    "gpt-oss-first",
+    "deepseek",
+    "nemo",
+    "v2_spm",
+    "v3_spm",
+]
 
 
 @functools.cache
