@@ -208,7 +208,8 @@ void CheckAmbiguity(const Draft& draft, Budget& budget) {
 
 void Budget::Spend(size_t steps) {
   constexpr size_t kMaxSteps = 4'000'000;
-  if ((spent_ += steps) <= kMaxSteps) return;
+  spent_ += steps;
+  if (spent_ <= kMaxSteps) return;
   Fail(Code::kInvalidArgument, root_.Where(), " is too complex: its unions and references take ",
        "more than the limit of ", kMaxSteps, " steps to compile");
 }

@@ -29,7 +29,8 @@ struct Constraint::State {
     path[0] = cursor;
     for (int32_t index = 0; index + 1 < std::ssize(trie.nodes);) {
       const TokenTrie::Node& node = trie.nodes[index];
-      if (!matcher.Step(path[node.depth + 1] = path[node.depth], node.byte)) {
+      path[node.depth + 1] = path[node.depth];
+      if (!matcher.Step(path[node.depth + 1], node.byte)) {
         index = node.after_subtree;
         continue;
       }

@@ -231,7 +231,8 @@ class KeywordReader {
 
   LiteralId AddLiteral(const std::string& text) {
     const auto [known, added] = literals_.try_emplace(text, std::ssize(literals_));
-    if (added && (literal_bytes_ += std::ssize(text) + 1) > kMaxLiteralBytes) {
+    if (added) literal_bytes_ += std::ssize(text) + 1;
+    if (literal_bytes_ > kMaxLiteralBytes) {
       Fail(Code::kInvalidArgument, root_.Where(), " has more than the limit of ", kMaxLiteralBytes,
            " bytes of names and constants");
     }

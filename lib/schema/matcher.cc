@@ -97,7 +97,7 @@ bool Matcher::Dispatch(Cursor& at, uint8_t byte) {
     case Phase::kNumber:
       return StepNumber(at, byte);
     case Phase::kWord:
-      if (byte != static_cast<uint8_t>(*at.rest_of_word++)) return false;
+      if (static_cast<char>(byte) != *at.rest_of_word++) return false;
       return *at.rest_of_word != '\0' || EndValue(at, at.shapes, [](const Shape&) { return true; });
     case Phase::kDone:
       return false;

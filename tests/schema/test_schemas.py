@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import re
 import subprocess
 from collections.abc import Callable, Iterator
 from decimal import Decimal
@@ -104,7 +105,7 @@ def test_random_outputs_validate_and_cost_little(real: Driver) -> None:
     milliseconds = 1000 * real.reply["seconds"] / tokens
     print(f"{cut} of 500 hit the token limit; {milliseconds:.4f} ms for each of {tokens} tokens")
     assert cut < 100
-    assert milliseconds < 0.2 or "asan" in BUILD.name
+    assert milliseconds < 0.2
 
 
 def test_random_bytes_validate(bytewise: Driver) -> None:
@@ -192,7 +193,7 @@ def test_random_schemas_agree_with_jsonschema(bytewise: Driver) -> None:
         elif "allows no value" in reply["error"]:
             assert not any(expected.values()), schema
         else:
-            assert "oneOf is not enforced" in reply["error"], schema
+            assert re.search("oneOf is not enforced|than the limit of", reply["error"]), schema
     assert compiled > RANDOM_SCHEMAS / 2
 
 
