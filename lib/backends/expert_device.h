@@ -86,8 +86,6 @@ class ExpertDevice : Pinned {
   virtual double Wait() = 0;
   // Since the last call.
   virtual CacheCounts TakeCacheCounts() { return {}; }
-  // These will probably be wanted after the next tasks.
-  virtual void Expect(std::span<const Weights* const> /*experts*/) {}
 
  protected:
   explicit ExpertDevice(DeviceInfo info) : info_(std::move(info)) {}

@@ -166,9 +166,6 @@ void ForwardPass::AddFeedForward(const Context& pass, int64_t layer,
 
   backend_.Norm(x, *weights.ffn_norm, spec_.norm_epsilon, normed);
   if (!weights.dense) {
-    if (layer + 1 < std::ssize(stack.layers) && !stack.layers[layer + 1].dense) {
-      moe_.LookAhead(stack.first_number + layer + 1, stack.layers[layer + 1].router, normed);
-    }
     moe_.Run(stack.first_number + layer, weights.router, normed, rows, spec_.residual_scale, x);
   } else if (!rows.empty()) {
     const int64_t count = rows.back() + 1 - rows.front();

@@ -9,7 +9,6 @@ MoeBlock::MoeBlock(const MoeShape& shape, Backend& backend, const ExpertDirector
                    RankExchange* ranks)
     : shape_(shape),
       backend_(backend),
-      devices_(directory.devices()),
       ranks_(ranks),
       dispatcher_(shape, backend, directory.devices(), ranks),
       record_(shape, std::ssize(directory.devices())),
@@ -43,27 +42,6 @@ void MoeBlock::Run(int64_t layer_number, const Router& router, Rows in,
     backend_.Combine(outputs, choices, scale, total);
   }
   if (ranks_ != nullptr) ranks_->ServeIfCalled();
-}
-
-void MoeBlock::LookAhead(int64_t next_number, const Router& router, Rows in) {
-  static const int top = getenv("PF") ? atoi(getenv("PF")) : 0;
-  const auto disk = std::ranges::find_if(
-      devices_, [](const auto& device) { return device->info().kind == kDisk; });
-  if (disk == devices_.end() || in.count > 1 || top == 0) return;
-  const int64_t layer = shape_.layers.IndexFrom(next_number);
-  const std::span<Choice> choices = record_.choices(layer);
-  const Projection logits = {router.matrix.get(), pass_.workspace->router_logits.First(in.count),
-                             /*exact=*/true};
-  backend_.Linear(in, {&logits, 1});
-  backend_.Route(
-      {logits.out, router.bias.get(), shape_.normalizes_weights, choices, probabilities_});
-  std::vector<const Weights*> experts;
-  for (const Choice& choice : choices.first(top)) {
-    const std::span<const Replica> replicas = pass_.table->at(layer, choice.expert);
-    if (replicas.size() == 1 && replicas[0].device == disk - devices_.begin())
-      experts.push_back(replicas[0].weights.get());
-  }
-  (*disk)->Expect(experts);
 }
 
 bool MoeBlock::TryResident(int64_t layer, Routing routing, Rows in, float scale, Rows total) {

@@ -52,9 +52,6 @@ class MoeBlock {
   void Run(int64_t layer_number, const Router& router, Rows in, std::span<const int32_t> rows,
            float scale, Rows total);
 
-  // Runs the next layer's router early, so that the disk can start on its experts.
-  void LookAhead(int64_t next_number, const Router& router, Rows in);
-
   // Completes the record, once the backend has finished.
   void EndPass();
 
@@ -67,7 +64,6 @@ class MoeBlock {
 
   const MoeShape& shape_;
   Backend& backend_;
-  std::span<const std::unique_ptr<ExpertDevice>> devices_;
   RankExchange* ranks_;
   Dispatcher dispatcher_;
   RoutingRecord record_;

@@ -31,7 +31,6 @@ class DiskExperts : public ExpertDevice {
         runner_(crew) {
     budget.SetCache([this] {
       const std::lock_guard lock(mutex_);
-      ForgetGuesses();
       return cache_.Shrink();
     });
   }
@@ -62,15 +61,10 @@ class DiskExperts : public ExpertDevice {
     try {
       for (const ExpertTask& task : tasks) {
         const bool cached = Of(task).slot != nullptr;
-        std::erase(guesses_, &Of(task));
         (cached ? held_ : unread_).push_back(task);
         if (cached) cache_.Hold(Of(task));
       }
-      ForgetGuesses();
       counts_ = {std::ssize(held_), std::ssize(unread_)};
-      std::ranges::stable_partition(held_, [&](const ExpertTask& task) {
-        return cache_.reader().HasEnded(Of(task).slot->job);
-      });
       StartReads();
     } catch (...) {
       Abandon();
@@ -96,10 +90,6 @@ class DiskExperts : public ExpertDevice {
     return std::exchange(counts_, {});
   }
 
-  void Expect(std::span<const Weights* const> experts) override {
-    expected_.assign(experts.begin(), experts.end());
-  }
-
  private:
   ExpertCache::Entry& Of(const ExpertTask& task) { return cache_.Own(*task.expert); }
 
@@ -122,12 +112,6 @@ class DiskExperts : public ExpertDevice {
       held_.push_back(unread_.front());
       unread_.pop_front();
     }
-    if (!unread_.empty()) return;
-    for (const Weights* expert : std::exchange(expected_, {})) {
-      ExpertCache::Entry& entry = cache_.Own(*expert);
-      guesses_.push_back(&entry);
-      cache_.Hold(entry);
-    }
   }
 
   // Runs the first expert once it has been read, and with it those behind it that have been too.
@@ -144,10 +128,6 @@ class DiskExperts : public ExpertDevice {
     for (size_t done = 0; done < ready_.size(); ++done, held_.pop_front())
       cache_.Release(Of(held_.front()));
     StartReads();
-  }
-
-  void ForgetGuesses() {
-    for (ExpertCache::Entry* entry : std::exchange(guesses_, {})) cache_.Release(*entry);
   }
 
   void Abandon() {
@@ -172,8 +152,6 @@ class DiskExperts : public ExpertDevice {
   std::deque<ExpertTask> unread_;
   std::deque<ExpertTask> held_;
   std::vector<ExpertTask> ready_;
-  std::vector<const Weights*> expected_;
-  std::vector<ExpertCache::Entry*> guesses_;
   int64_t last_layer_ = -1;
   CacheCounts counts_;
 };

@@ -9,11 +9,11 @@
 namespace mx::cpu {
 namespace {
 
-const int kReaders = getenv("RD") ? atoi(getenv("RD")) : 4;
+constexpr int kReaders = 4;
 
-// Drives are much slower in reads of under a megabyte.
+// Drives are much slower in reads of a megabyte or less.
 int64_t StripRows(const MatrixSource& source) {
-  const int64_t kStripBytes = (getenv("SB") ? atoi(getenv("SB")) : 2048) << 10;
+  constexpr int64_t kStripBytes = 4 << 20;
   return RoundUp(CeilDiv(source.rows, CeilDiv(source.bytes(), kStripBytes)), PanelRows());
 }
 
