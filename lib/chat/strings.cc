@@ -1,6 +1,7 @@
 #include "chat/strings.h"
 
 #include <algorithm>
+#include <cstring>
 #include <functional>
 #include <set>
 
@@ -26,12 +27,11 @@ void SkipWhile(std::string_view& text, const auto& wanted) {
 
 }  // namespace
 
-size_t Find(std::string_view text, std::string_view wanted, size_t from) {
-  constexpr size_t kShort = 64;
-  if (wanted.size() <= kShort || wanted.size() > text.size() - from) return text.find(wanted, from);
-  const auto* found = std::search(text.data() + from, text.data() + text.size(),
-                                  std::boyer_moore_searcher(wanted.begin(), wanted.end()));
-  return found == text.data() + text.size() ? text.npos : found - text.data();
+size_t Find(std::string_view text, std::string_view wanted) {
+  if (wanted.empty() || text.empty()) return text.find(wanted);
+  // The standard library's searches are quadratic at worst.
+  const void* found = memmem(text.data(), text.size(), wanted.data(), wanted.size());
+  return found == nullptr ? text.npos : static_cast<const char*>(found) - text.data();
 }
 
 int64_t CountCharacters(std::string_view text) {

@@ -9,7 +9,7 @@
 namespace mx::chat {
 
 // Takes linear time, whatever the two hold.
-size_t Find(std::string_view text, std::string_view wanted, size_t from = 0);
+size_t Find(std::string_view text, std::string_view wanted);
 inline bool Has(std::string_view text, std::string_view wanted) {
   return Find(text, wanted) != std::string_view::npos;
 }

@@ -27,7 +27,9 @@ class Lexer {
   using Type = Lexeme::Type;
 
   char At(size_t index) const { return index < rest_.size() ? rest_[index] : '\0'; }
-  void Add(Type type, std::string_view text) { lexemes_.push_back({type, std::string(text), line_}); }
+  void Add(Type type, std::string_view text) {
+    lexemes_.push_back({type, std::string(text), line_});
+  }
 
   std::string_view Take(size_t length) {
     const std::string_view taken = rest_.substr(0, length);
@@ -70,7 +72,8 @@ class Lexer {
       for (SkipSpace(); !rest_.empty() && (braces_ > 0 || !at_closer()); SkipSpace()) ReadWord();
       Add(Type::kMark, closer);
     }
-    if (rest_.empty()) FailAtLine(Code::kInvalidArgument, first_line, "'", opener, "' is not closed");
+    if (rest_.empty())
+      FailAtLine(Code::kInvalidArgument, first_line, "'", opener, "' is not closed");
     const char sign = has_sign() ? Take(1)[0] : '\0';
     Take(2);
     if (sign == '-') SkipSpace();
@@ -84,7 +87,8 @@ class Lexer {
       const bool is_number = IsDigit(At(0));
       const bool may_be_float = is_number && lexemes_.back().text != ".";
       const auto joins_digits = [&] {
-        const bool is_sign = (At(length) == '-' || At(length) == '+') && (At(length - 1) | 32) == 'e';
+        const bool is_sign =
+            (At(length) == '-' || At(length) == '+') && (At(length - 1) | 32) == 'e';
         return may_be_float && (At(length) == '.' || is_sign) && IsDigit(At(length + 1));
       };
       while (IsNamePart(At(length)) || joins_digits()) ++length;
@@ -141,6 +145,8 @@ class Lexer {
 std::vector<Lexeme> LexTemplate(std::string_view source) {
   std::string text = ReplaceAll(ReplaceAll(source, "\r\n", "\n"), "\r", "\n");
   if (text.ends_with('\n')) text.pop_back();
+  if (constexpr std::string_view kBom = "\uFEFF"; text.starts_with(kBom))
+    text.erase(0, kBom.size());
   return Lexer(text).Run();
 }
 

@@ -13,6 +13,7 @@ namespace {
 constexpr int kMaxNesting = 40;
 constexpr int kMaxHeight = 200;
 
+// The helpers stay out of line, or each level of nesting would take many times the stack.
 class SyntaxReader {
  public:
   explicit SyntaxReader(std::string_view source) : lexemes_(LexTemplate(source)) {}
@@ -58,7 +59,7 @@ class SyntaxReader {
     return std::ranges::any_of(words, [&](std::string_view word) { return Sees(word); });
   }
   bool Accept(std::string_view word) { return Sees(word) && ++at_ > 0; }
-  void Expect(std::string_view word) {
+  [[gnu::noinline]] void Expect(std::string_view word) {
     if (!Accept(word)) Reject(Concat("'", word, "'"));
   }
   std::string Name() {
@@ -70,7 +71,7 @@ class SyntaxReader {
                Sees(Lexical::kEnd) ? "the end" : "'" + Printable(Peek().text.substr(0, 40)) + "'");
   }
 
-  void Attach(Node& node, Node part) const {
+  [[gnu::noinline]] void Attach(Node& node, Node part) const {
     node.height = std::max(node.height, part.height + 1);
     if (node.height > kMaxHeight) {
       FailAtLine(Code::kInvalidArgument, line(), "it chains more than the limit of ", kMaxHeight,
@@ -80,7 +81,7 @@ class SyntaxReader {
     node.parts.push_back(std::move(part));
   }
   template <class... Parts>
-  Node Make(Type type, std::string name = "", Parts... parts) const {
+  [[gnu::noinline]] Node Make(Type type, std::string name = "", Parts... parts) const {
     Node node{.type = type, .line = line(), .name = std::move(name)};
     (Attach(node, std::move(parts)), ...);
     return node;
@@ -191,7 +192,7 @@ class SyntaxReader {
     return node;
   }
 
-  Node Binary(Type type, Words operations, Rule operand) {
+  [[gnu::noinline]] Node Binary(Type type, Words operations, Rule operand) {
     Node node = (this->*operand)();
     while (SeesAny(operations)) {
       node = Make(type, Take().text, std::move(node));
@@ -202,7 +203,9 @@ class SyntaxReader {
 
   Node Or() { return Binary(Type::kLogic, {"or"}, &SyntaxReader::And); }
   Node And() { return Binary(Type::kLogic, {"and"}, &SyntaxReader::Not); }
-  Node Not() { return Accept("not") ? Make(Type::kNot, "", Nested(&SyntaxReader::Not)) : Compare(); }
+  Node Not() {
+    return Accept("not") ? Make(Type::kNot, "", Nested(&SyntaxReader::Not)) : Compare();
+  }
   Node Sum() { return Binary(Type::kBinary, {"+", "-"}, &SyntaxReader::Joined); }
   Node Joined() { return Binary(Type::kBinary, {"~"}, &SyntaxReader::Product); }
   Node Product() { return Binary(Type::kBinary, {"*", "/", "//", "%"}, &SyntaxReader::Power); }
@@ -310,7 +313,7 @@ class SyntaxReader {
     return node;
   }
 
-  Node Primary() {
+  [[gnu::noinline]] Node Primary() {
     if (Accept("true") || Accept("True")) return Literal(true);
     if (Accept("false") || Accept("False")) return Literal(false);
     if (Accept("none") || Accept("None")) return Literal(nullptr);

@@ -65,6 +65,16 @@ def test_expressions_and_statements(render):
         assert render(template) == expected(template), template
 
 
+def test_a_byte_order_mark_is_not_text(render):
+    assert render("\ufeff{% if 1 %}\r\na{% endif %}") == "a"
+
+
+def test_a_long_search_is_quick(render):
+    assert (
+        render("{% set a = 'a' * 999999 %}{{ a[:500000] + 'b' in a }}{{ a in a }}") == "FalseTrue"
+    )
+
+
 def test_whitespace_control(render):
     rng = random.Random(1)
 
