@@ -133,7 +133,8 @@ bool Matcher::StepPunctuation(Cursor& at, uint8_t byte) {
       return byte == ':';
     case Phase::kAfterValue:
       if (byte == ',') return StartNext(at);
-      return byte == (levels_[at.level].kind == Kind::kArray ? ']' : '}') && EndContainer(at);
+      return (levels_[at.level].kind == Kind::kArray ? byte == ']' : byte == '}') &&
+             EndContainer(at);
     default:
       return StartValue(at, byte);
   }
