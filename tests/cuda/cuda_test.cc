@@ -103,12 +103,21 @@ TEST_F(Cuda, NarrowerWeightsAndCachesStayCloseToTheCpu) {
 }
 
 TEST_F(Cuda, AQ8CacheMatchesTheCpus) {
-  for (const TempFolder* folder : {&TinyFolder(), &TinySwitchFolder()}) {
-    const Logprobs expected = Walk(Load(*folder, {.kv = MX_KV_Q8}));
+  for (const TinyCheckpoint& checkpoint : WithWideHeads()) {
+    const TempFolder folder;
+    checkpoint.Save(folder);
+    const Model cpu = Load(folder, {.kv = MX_KV_Q8});
+    Session saved = Start(cpu, RandomIds(20, 1));
+    saved.Step();
+    saved.Save(folder / "saved");
+    const Logprobs after_saving = saved.Score(RandomIds(9, 2));
     for (const int32_t rows : {0, 8}) {
-      const Model model =
-          Load(*folder, {.kv = MX_KV_Q8, .max_batch_tokens = rows, .devices = "cuda:0"});
-      EXPECT_LT(MedianError(Walk(model), expected), 0.003) << rows;
+      const Model gpu =
+          Load(folder, {.kv = MX_KV_Q8, .max_batch_tokens = rows, .devices = "cuda:0"});
+      EXPECT_LT(MedianError(Walk(gpu), Walk(cpu)), 0.003) << rows;
+      Session restored(gpu);
+      restored.Restore(folder / "saved");
+      EXPECT_LT(MedianError(restored.Score(RandomIds(9, 2)), after_saving), 0.003) << rows;
     }
   }
 }

@@ -285,7 +285,7 @@ TEST(FairBatching, APromptThatCannotFitTakesNothingFromOthers) {
 }
 
 TEST(Q8Cache, IsCloseToF32InAboutAQuarterOfTheMemory) {
-  for (TinyCheckpoint checkpoint : std::array<TinyCheckpoint, 2>{TinyMixtral(), TinySwitch()}) {
+  for (const TinyCheckpoint& checkpoint : WithWideHeads()) {
     const TempFolder folder;
     checkpoint.Save(folder);
     const Model narrow = Load(folder, {.kv = MX_KV_Q8});

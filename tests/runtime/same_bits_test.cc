@@ -15,7 +15,7 @@ class SameBits : public testing::TestWithParam<Variant> {
  public:
   SameBits() {
     const Variant variant = GetParam();
-    TinyMixtral model;
+    TinyMixtral model(nlohmann::json{{"head_dim", variant.kv == MX_KV_Q8 ? 40 : 18}});
     if (variant.window > 0) model.config["sliding_window"] = variant.window;
     model.bf16 = variant.bf16;
     model.Save(folder_);

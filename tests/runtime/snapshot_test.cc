@@ -168,7 +168,7 @@ TEST_F(Snapshots, AFailedSaveLeavesNoFile) {
 
 TEST_F(Snapshots, AStoredVersion1FileStillGoesOn) {
   const TempFolder checkpoint;
-  TinyMixtral({{"num_hidden_layers", 1}, {"num_key_value_heads", 1}, {"head_dim", 8}})
+  TinyMixtral({{"num_hidden_layers", 1}, {"num_key_value_heads", 1}, {"head_dim", 34}})
       .Save(checkpoint);
   const Model model = Load(checkpoint, {.kv = MX_KV_Q8});
   Session expected = MidAnswer(model, 5, kWordsSchema, 11);

@@ -32,6 +32,10 @@ const TempFolder& TinySwitchFolder() {
   return folder;
 }
 
+std::vector<TinyCheckpoint> WithWideHeads() {
+  return {TinyMixtral(nlohmann::json{{"head_dim", 72}}), TinySwitch(nlohmann::json{{"d_kv", 35}})};
+}
+
 std::vector<int32_t> RandomIds(int64_t count, uint32_t seed) {
   std::mt19937 random(seed);
   std::vector<int32_t> ids(count);

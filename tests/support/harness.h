@@ -43,6 +43,9 @@ Model Load(const TempFolder& folder, const Setup& setup = {}, const Model::Progr
 const TempFolder& TinyFolder();
 const TempFolder& TinySwitchFolder();
 
+// One of each, with heads of more than a block of 32.
+std::vector<TinyCheckpoint> WithWideHeads();
+
 std::vector<int32_t> RandomIds(int64_t count, uint32_t seed);
 
 // A greedy session that ignores end-of-sequence tokens.

@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "backends/cpu/multiply.h"
+#include "backends/cpu/row_math.h"
 #include "backends/cpu/weights.h"
 #include "backends/kv_layout.h"
 
@@ -134,6 +135,7 @@ void StoreTile(const AttentionShape& shape, const KvLayout& layout, int64_t laye
     float* key = in.keys[row] + tile.kv_head * shape.head_size;
     float* value = in.values[row] + tile.kv_head * shape.head_size;
     if (in.rotations.width > 0) Rotate(key, in.rotations[row], shape.head_size);
+    if (layout.type == KvType::kQ8) cpu::MixBlocks(key, shape.head_size, 1.0F / kBlock);
     if (!Storable(key, shape.head_size, layout) || !Storable(value, shape.head_size, layout)) {
       // A NaN key fails just the queries that can see it. A NaN value would fail others too,
       // since they multiply it by zero.
@@ -165,6 +167,7 @@ void AttendTile(const AttentionShape& shape, const KvLayout& layout, int64_t lay
   const int64_t end_position = in.causal ? first_position + tile.count : tile.sequence->key_count;
   const float* biases = VectorWeights::ValuesOf(in.distance_bias);
   const int64_t reach = shape.bias_reach;
+  const bool scaled = layout.type == KvType::kQ8;
 
   float* scores = scratch.Reserve<float>(queries * (kPagePositions + width + kLanes + 1));
   float* weighted = scores + queries * kPagePositions;
@@ -175,12 +178,12 @@ void AttendTile(const AttentionShape& shape, const KvLayout& layout, int64_t lay
     const int64_t row = first_row + q / group;
     float* query = in.queries[row] + (tile.kv_head * group + q % group) * shape.head_size;
     if (in.rotations.width > 0) Rotate(query, in.rotations[row], shape.head_size);
+    if (scaled) cpu::MixBlocks(query, shape.head_size, 1);
     pointers[q] = query;
     pointers[queries + q] = scores + q * kPagePositions;
     softmaxes[q] = {{}, -kInfinity};
   }
 
-  const bool scaled = layout.type == KvType::kQ8;
   const auto multiply = [scaled](const Product& product) {
     scaled ? cpu::MultiplyBytes(product) : Multiply(product);
   };

@@ -79,6 +79,16 @@ void RmsNorm(const float* in, const float* weight, int64_t width, float epsilon,
   }
 }
 
+void MixBlocks(float* values, int64_t count, float scale) {
+  for (; count >= kBlock; count -= kBlock, values += kBlock) {
+    Floats block[kBlock / kLanes];
+    for (int v = 0; v < kBlock / kLanes; ++v)
+      block[v] = MixLanes(Load(values + v * kLanes) * Splat(scale));
+    MixVectors(block);
+    for (int v = 0; v < kBlock / kLanes; ++v) Store(block[v], values + v * kLanes);
+  }
+}
+
 void AddScaled(const float* in, float scale, int64_t width, float* total) {
   for (int64_t i = 0; i < width; i += kLanes) {
     Store(hn::MulAdd(Load(in + i), Splat(scale), Load(total + i)), total + i);
@@ -180,6 +190,7 @@ namespace mx::cpu {
 HWY_EXPORT(QuantizeRow);
 HWY_EXPORT(RmsNorm);
 HWY_EXPORT(AddScaled);
+HWY_EXPORT(MixBlocks);
 HWY_EXPORT(Activate);
 HWY_EXPORT(ListNonzeros);
 HWY_EXPORT(AllFinite);
@@ -192,6 +203,10 @@ void QuantizeRow(InputForm form, const float* in, int64_t width, void* out) {
 
 void RmsNorm(const float* in, const float* weight, int64_t width, float epsilon, float* out) {
   HWY_DYNAMIC_DISPATCH(RmsNorm)(in, weight, width, epsilon, out);
+}
+
+void MixBlocks(float* values, int64_t count, float scale) {
+  HWY_DYNAMIC_DISPATCH(MixBlocks)(values, count, scale);
 }
 
 void AddScaled(const float* in, float scale, int64_t width, float* total) {

@@ -28,4 +28,7 @@ float Highest(std::span<const float> row);
 // itself, or null.
 float Exponentiate(std::span<const float> row, float highest, float scale, float* out);
 
+// Scales each whole block of 32, and puts it through the Hadamard transform. The rest stays.
+void MixBlocks(float* values, int64_t count, float scale);
+
 }  // namespace mx::cpu

@@ -142,13 +142,26 @@ __global__ void RotationKernel(Arguments<Rotating> task) {
   task.out[blockIdx.x][pairs + pair] = sinf(angle);
 }
 
-// A warp for each row and head, the KV heads first: rotates it and, for those, stores it.
+// A whole warp puts each whole block of a head through the Hadamard transform.
+__device__ void MixHead(float* head, int size, float scale) {
+  for (int first = 0; first + kWarp <= size; first += kWarp) {
+    float value = head[first + Lane()] * scale;
+    for (int gap = 1; gap < kWarp; gap *= 2) {
+      const float other = __shfl_xor_sync(kAllLanes, value, gap);
+      value = (Lane() & gap) == 0 ? value + other : other - value;
+    }
+    head[first + Lane()] = value;
+  }
+}
+
+// A warp for each row and head, any KV heads first: rotates it and, for those, stores it.
 template <class Stored>
 __global__ void RotateAndStore(Arguments<Attending> task) {
   const int64_t row = blockIdx.x;
   const int size = static_cast<int>(task.head_size);
-  const bool is_query = blockIdx.y >= task.kv_heads;
-  float* head = is_query ? task.queries[row] + (blockIdx.y - task.kv_heads) * size
+  const int64_t stored_heads = task.keys.width > 0 ? task.kv_heads : 0;
+  const bool is_query = blockIdx.y >= stored_heads;
+  float* head = is_query ? task.queries[row] + (blockIdx.y - stored_heads) * size
                          : task.keys[row] + int64_t{blockIdx.y} * size;
   for (int i = Lane(), half = size / 2; task.rotations.width > 0 && i < half; i += kWarp) {
     const float cosine = task.rotations[row][i];
@@ -157,8 +170,9 @@ __global__ void RotateAndStore(Arguments<Attending> task) {
     head[i] = first * cosine - head[half + i] * sine;
     head[half + i] = head[half + i] * cosine + first * sine;
   }
-  if (is_query) return;
   __syncthreads();
+  if (StoredHead<Stored>::kScaled) MixHead(head, size, is_query ? 1 : 1.0F / kWarp);
+  if (is_query) return;
 
   const float* value = task.values[row] + int64_t{blockIdx.y} * size;
   const float limit = sizeof(Stored) == 2 ? 65504 : kLargestFloat;
@@ -421,10 +435,10 @@ void Attention::AttendInTiles(const SequenceRows& sequence, int64_t first_page,
 template <class Stored>
 void Attention::RunAs(const AttentionInputs& in, const Places& places, Attending task) {
   const int64_t rows = std::ssize(places.rows);
-  if (in.keys.width > 0) {
-    const int64_t rotated = in.rotations.width > 0 ? task.heads : 0;
-    stream_.Launch(RotateAndStore<Stored>, {rows, task.kv_heads + rotated}, kWarp, task);
-  }
+  const bool alters_queries =
+      in.queries.width > 0 && (in.rotations.width > 0 || StoredHead<Stored>::kScaled);
+  const int64_t heads = (in.keys.width > 0 ? task.kv_heads : 0) + (alters_queries ? task.heads : 0);
+  stream_.Launch(RotateAndStore<Stored>, {rows, heads}, kWarp, task);
   if (in.queries.width == 0) return;
 
   if (!std::ranges::all_of(in.sequences, NeedsTiles)) {
