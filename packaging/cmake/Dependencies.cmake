@@ -23,6 +23,13 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
   list(APPEND deps_options -DCMAKE_CXX_FLAGS=-DTOOLCHAIN_MISS_SYS_AUXV_H)
 endif()
 
+# A folder that another copy of the sources has set up can only be updated from that copy.
+set(recipe ${PROJECT_SOURCE_DIR}/packaging/deps)
+if(EXISTS ${MX_DEPS_DIR}/CMakeCache.txt)
+  load_cache(${MX_DEPS_DIR} READ_WITH_PREFIX shared_ CMAKE_HOME_DIRECTORY)
+  set(recipe ${shared_CMAKE_HOME_DIRECTORY})
+endif()
+
 include(ProcessorCount)
 ProcessorCount(jobs)
 file(MAKE_DIRECTORY ${MX_DEPS_DIR})
@@ -33,7 +40,7 @@ execute_process(
           -P ${PROJECT_SOURCE_DIR}/packaging/deps/HeaderLibraries.cmake
   WORKING_DIRECTORY ${MX_DEPS_DIR} COMMAND_ERROR_IS_FATAL ANY)
 execute_process(
-  COMMAND ${CMAKE_COMMAND} -S ${PROJECT_SOURCE_DIR}/packaging/deps -B ${MX_DEPS_DIR}
+  COMMAND ${CMAKE_COMMAND} -S ${recipe} -B ${MX_DEPS_DIR}
           -G ${CMAKE_GENERATOR} -DCMAKE_MAKE_PROGRAM=${CMAKE_MAKE_PROGRAM} ${deps_options}
           -Wno-deprecated --no-warn-unused-cli
   OUTPUT_FILE ${log} COMMAND_ERROR_IS_FATAL ANY)

@@ -15,7 +15,7 @@ import torch
 import transformers
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "support"))
-from libmx import MX, id_list, mx, mx_json
+from libmx import BUILD, MX, id_list, mx, mx_json
 from random_models import load_reference, random_ids, random_model, reference_logprobs
 from random_t5 import random_t5, reference_t5_logprobs
 
@@ -62,6 +62,12 @@ def save_models(scratch):
 def conformance(scratch, models):
     for weights in ("stored", "q8", "q4"):
         print(mx("check-backend", "cuda", "--weights", weights), end="")
+
+
+def block_types(scratch, models):
+    plugins = {"MX_PLUGIN_DIR": str(BUILD / "lib/mx")}
+    command = [BUILD / "bin/cuda_block_tests", "--gtest_brief=1"]
+    subprocess.run(command, env=plugins | os.environ, check=True, timeout=45)
 
 
 def small_models(scratch, models):
@@ -175,7 +181,7 @@ def beside_transformers(scratch, models):
 
 PARTS = {
     part.__name__: part
-    for part in (conformance, small_models, two_ranks, sanitizer, full_size, beside_transformers)
+    for part in (conformance, block_types, small_models, two_ranks, sanitizer, full_size, beside_transformers)
 }
 
 
