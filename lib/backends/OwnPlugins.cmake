@@ -1,5 +1,7 @@
 # The CUDA and Gloo plugins, which go in mx/ beside libmx.
-find_package(CUDAToolkit 12 QUIET)
+if(NOT CMAKE_CROSSCOMPILING OR MX_WITH_CUDA)
+  find_package(CUDAToolkit 12 QUIET)
+endif()
 find_path(MX_NCCL_INCLUDE_DIR nccl.h HINTS ${CUDAToolkit_INCLUDE_DIRS})
 if(CUDAToolkit_FOUND AND MX_NCCL_INCLUDE_DIR AND NOT CMAKE_CROSSCOMPILING AND NOT MX_SANITIZE)
   set(cuda_found ON)

@@ -18,7 +18,8 @@ set_source_files_properties(${kernels} PROPERTIES LANGUAGE CXX COMPILE_OPTIONS "
 set(folder ${PROJECT_BINARY_DIR}/simulated)
 mx_add_plugin(mx_cuda_simulated ${folder} ${MX_CUDA_SOURCES} simulator/entry.cc)
 target_link_libraries(mx_cuda_simulated PRIVATE simulator)
-set_target_properties(mx_cuda_simulated PROPERTIES OUTPUT_NAME mx_cuda)
+# The linter already reads these sources as the real plugin.
+set_target_properties(mx_cuda_simulated PROPERTIES OUTPUT_NAME mx_cuda EXPORT_COMPILE_COMMANDS OFF)
 file(MAKE_DIRECTORY ${folder})
 file(CREATE_LINK ../lib/mx/libmx_gloo.so ${folder}/libmx_gloo.so SYMBOLIC)
 
