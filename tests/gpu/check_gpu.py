@@ -181,7 +181,15 @@ def beside_transformers(scratch, models):
 
 PARTS = {
     part.__name__: part
-    for part in (conformance, block_types, small_models, two_ranks, sanitizer, full_size, beside_transformers)
+    for part in (
+        conformance,
+        block_types,
+        small_models,
+        two_ranks,
+        sanitizer,
+        full_size,
+        beside_transformers,
+    )
 }
 
 

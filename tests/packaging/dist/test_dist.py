@@ -84,7 +84,9 @@ def test_the_example_runs(installation, dotnet, language, tiny_mixtral, answer, 
 
 def test_the_wheel_has_the_command(installation, tiny_mixtral, answer):
     command = Path(installation.python[0]).with_name("mx")
-    assert run_without_checkout(command, "run", tiny_mixtral, "Hello 😀", "--max-tokens", 64) == answer
+    assert (
+        run_without_checkout(command, "run", tiny_mixtral, "Hello 😀", "--max-tokens", 64) == answer
+    )
     assert only("*.whl").name.endswith("-cp311-abi3-manylinux_2_28_x86_64.whl")
 
 
@@ -104,7 +106,9 @@ def test_the_tarball_links_beside_protobuf(installation, way, protobuf_model, tm
     check_host(installation.prefix, way, True, protobuf_model, tmp_path)
 
 
-def test_a_c_program_links_statically_with_no_cpp_runtime(installation, tiny_mixtral, answer, tmp_path):
+def test_a_c_program_links_statically_with_no_cpp_runtime(
+    installation, tiny_mixtral, answer, tmp_path
+):
     prefix = installation.prefix
     libraries = [prefix / "lib/libmx.a", "-lm", "-ldl", "-pthread"]
     run("cc", stream_example("c"), f"-I{prefix}/include", *libraries, cwd=tmp_path)
