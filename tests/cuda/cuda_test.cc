@@ -123,6 +123,7 @@ TEST_F(Cuda, ABatchOfSessionsMatchesEachAlone) {
     const Model gpu = Load(*folder, Exact("cuda:0"));
     const std::array lengths = {3, 80, 1, 20};
     std::vector<Session> sessions;
+    sessions.reserve(lengths.size());
     for (const int length : lengths) sessions.push_back(Start(gpu, RandomIds(length, length)));
     const Queue queue(gpu);
     for (int step = 0; step < 2; ++step) {

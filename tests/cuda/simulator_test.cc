@@ -25,7 +25,7 @@ class Simulator : public testing::Test {
 
   static void Run(void (*kernel)(int* const&), int* memory, cudaStream_t stream) {
     std::array<int*, cuda::kMaxArgumentBytes / 8> fields = {memory};
-    void* arguments = fields.data();
+    void* arguments = static_cast<void*>(fields.data());
     ASSERT_EQ(cudaLaunchKernel(reinterpret_cast<void*>(kernel), 1, 64, &arguments, 0, stream),
               cudaSuccess);
     ASSERT_EQ(cudaStreamSynchronize(stream), cudaSuccess);
