@@ -18,7 +18,8 @@ set_source_files_properties(${kernels} PROPERTIES LANGUAGE CXX COMPILE_OPTIONS "
 set(folder ${PROJECT_BINARY_DIR}/simulated)
 mx_add_plugin(mx_cuda_simulated ${folder} ${MX_CUDA_SOURCES} simulator/entry.cc)
 target_link_libraries(mx_cuda_simulated PRIVATE simulator)
-set_target_properties(mx_cuda_simulated PROPERTIES OUTPUT_NAME mx_cuda)
+# The linter already reads these sources as the real plugin.
+set_target_properties(mx_cuda_simulated PROPERTIES OUTPUT_NAME mx_cuda EXPORT_COMPILE_COMMANDS OFF)
 file(MAKE_DIRECTORY ${folder})
 file(CREATE_LINK ../lib/mx/libmx_gloo.so ${folder}/libmx_gloo.so SYMBOLIC)
 
@@ -27,8 +28,13 @@ target_link_libraries(cuda_tests PRIVATE test_support mx::cpp ${CMAKE_DL_LIBS})
 set_target_properties(cuda_tests PROPERTIES UNITY_BUILD ON)
 add_dependencies(cuda_tests mx_cuda_simulated)
 add_test(NAME cuda COMMAND cuda_tests --gtest_brief=1)
-set_tests_properties(cuda PROPERTIES ENVIRONMENT MX_PLUGIN_DIR=${folder})
 
 add_executable(simulator_tests simulator_test.cc)
 target_link_libraries(simulator_tests PRIVATE test_support simulator)
 add_test(NAME simulator COMMAND simulator_tests --gtest_brief=1)
+
+add_executable(cuda_block_tests blocks_test.cc)
+target_link_libraries(cuda_block_tests PRIVATE test_support mx_backends)
+add_dependencies(cuda_block_tests mx_cuda_simulated)
+add_test(NAME cuda-blocks COMMAND cuda_block_tests --gtest_brief=1)
+set_tests_properties(cuda cuda-blocks PROPERTIES ENVIRONMENT MX_PLUGIN_DIR=${folder})
