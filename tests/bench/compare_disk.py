@@ -43,7 +43,7 @@ def time_llama_cpp(path: Path, budget: int, options: argparse.Namespace) -> dict
     limit = next(options.cgroup.glob("memory.max"), options.cgroup / "memory.limit_in_bytes")
     limit.write_text(str(budget))
     capped = ["sh", "-c", 'echo $$ >"$0/cgroup.procs" && exec "$@"', options.cgroup]
-    command = [options.llama_cpp / "llama-bench", "-m", path, "-o", "json", "-ot", "=CPU"]
+    command = [options.llama_cpp / "llama-bench", "-m", path, "-o", "json", "--repack", 0]
     work = ["-p", options.prompt, "-n", options.generate, "-r", 1, "--no-warmup"]
     prefill, decode = json.loads(run(*capped, *command, *work, "-t", options.threads))
     return {"prefill": prefill["avg_ts"], "decode": decode["avg_ts"]}

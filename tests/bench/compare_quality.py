@@ -57,7 +57,7 @@ def compare(folder: Path, options: argparse.Namespace) -> None:
         run(MX, "quantize", MODEL, exact, "--type", "BF16")
         text.write_text(pydoc_data.topics.topics["specialnames"])
         run_perplexity(exact, base, options, "-f", text, "--chunks", options.chunks)
-    print(f"BF16     mx {divergence_in_mx(exact, base)}")
+        print(f"BF16     mx {divergence_in_mx(exact, base)}")
     for recipe in options.types:
         files = {"llama-quantize": quantize_with_llama_cpp(options.llama_cpp, exact, recipe)}
         if recipe in OWN_RECIPES:
@@ -75,7 +75,7 @@ def main() -> None:
         "--llama-cpp", type=Path, required=True, help="has llama-quantize and llama-perplexity"
     )
     parser.add_argument("--types", nargs="+", default=RECIPES)
-    parser.add_argument("--chunks", type=int, default=8, help=f"of {CONTEXT} tokens")
+    parser.add_argument("--chunks", type=int, default=6, help=f"of {CONTEXT} tokens")
     parser.add_argument("--keep", type=Path, help="keep the files here (10 GB)")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory(dir=BUILD) as scratch:
