@@ -2,8 +2,8 @@ add_library(mx_headers INTERFACE)
 target_include_directories(mx_headers INTERFACE ${PROJECT_SOURCE_DIR}/include)
 
 mx_add_layer(base
-  SOURCES block_pool.cc failure.cc file.cc folder.cc json.cc library.cc memory.cc system.cc thread.cc
-          thread_team.cc zip_folder.cc
+  SOURCES block_pool.cc failure.cc file.cc folder.cc json.cc library.cc memory.cc
+          operation_timer.cc system.cc thread.cc thread_team.cc zip_folder.cc
   LINKS Threads::Threads ${CMAKE_DL_LIBS} nlohmann_json::nlohmann_json deps::highway deps::minizip)
 
 set(generated ${PROJECT_BINARY_DIR}/generated)
@@ -21,14 +21,22 @@ add_dependencies(mx_proto mx_messages)
 target_include_directories(mx_proto SYSTEM PUBLIC ${generated})
 
 mx_add_layer(text
-  SOURCES added_tokens.cc bpe.cc character_map.cc gguf_vocabulary.cc
+  SOURCES added_tokens.cc bpe.cc character_map.cc chat_templates.cc gguf_vocabulary.cc
           gguf_vocabulary_writer.cc json_tokenizer.cc regex.cc
           sentencepiece_tokenizer.cc stop_strings.cc text_pipeline.cc text_stream.cc tokenizer.cc
           unigram.cc utf8.cc word_rules.cc
   USES proto LINKS deps::sentencepiece deps::pcre2 deps::utf8proc)
 
-include(chat/Layer.cmake)
-include(schema/Layer.cmake)
+mx_add_layer(chat
+  SOURCES builtins.cc call_format.cc chat.cc json_text.cc mistral_writer.cc operators.cc
+          prompt_encoder.cc reply_parser.cc request.cc strings.cc template.cc template_writer.cc
+          template_lexer.cc template_parser.cc value.cc
+  USES text)
+
+mx_add_layer(schema
+  SOURCES analysis.cc compiler.cc constraint.cc keywords.cc matcher.cc number_range.cc
+          string_format.cc string_matcher.cc token_index.cc
+  USES text)
 
 mx_add_layer(checkpoint
   SOURCES blocks.cc checkpoint.cc conversions.cc gguf_reader.cc gguf_writer.cc locate.cc

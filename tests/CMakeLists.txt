@@ -48,11 +48,16 @@ target_link_libraries(swap_bench PRIVATE mx::cpp example_backend)
 add_executable(session_bench bench/session_bench.cc)
 target_link_libraries(session_bench PRIVATE mx::cpp Threads::Threads)
 
+add_executable(ceilings bench/ceilings.cc)
+target_include_directories(ceilings PRIVATE .)
+target_link_libraries(ceilings PRIVATE mx_backends)
+set_target_properties(ceilings PROPERTIES UNITY_BUILD OFF)
+
 add_test(NAME api COMMAND api_tests --gtest_brief=1)
 add_test(NAME unit COMMAND unit_tests --gtest_brief=1)
 
 # The kernels again on each instruction set, which is skipped where the processor lacks it.
-foreach(isa IN ITEMS avx512 avx2 sse4 scalar)
+foreach(isa IN ITEMS avx512 avx-vnni avx2 sse4 scalar)
   add_test(NAME kernels-${isa} COMMAND unit_tests --gtest_brief=1 --gtest_filter=Kernels*)
   add_test(NAME api-${isa} COMMAND api_tests --gtest_brief=1
            --gtest_filter=SameBits*:Conformance*:*Nan*:*PastF16*)

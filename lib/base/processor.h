@@ -1,8 +1,9 @@
-// Features of the processor that only the operating system can report.
+// Features of the processor that Highway does not report.
 #pragma once
 
 namespace mx {
 
 bool HasArmDotProduct();
+bool HasAvxVnni();
 
 }  // namespace mx

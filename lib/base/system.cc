@@ -5,6 +5,10 @@
 #include <sys/auxv.h>
 #include <sys/utsname.h>
 
+#ifdef __x86_64__
+#include <cpuid.h>
+#endif
+
 #include <algorithm>
 #include <cstdlib>
 #include <fstream>
@@ -158,6 +162,17 @@ std::vector<NumaNode> NumaNodes(const Path& root) {
 bool HasArmDotProduct() {
 #ifdef __aarch64__
   return (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0;
+#else
+  return false;
+#endif
+}
+
+bool HasAvxVnni() {
+#ifdef __x86_64__
+  unsigned features = 0;
+  unsigned unused = 0;
+  return __get_cpuid_count(7, 1, &features, &unused, &unused, &unused) != 0 &&
+         (features & bit_AVXVNNI) != 0;
 #else
   return false;
 #endif

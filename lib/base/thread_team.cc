@@ -9,6 +9,7 @@
 #include <hwy/cache_control.h>
 
 #include "base/arithmetic.h"
+#include "base/operation_timer.h"
 #include "base/thread.h"
 
 namespace mx {
@@ -102,6 +103,7 @@ void Crew::ParallelFor(int64_t count, int64_t grain, RangeJob job) const {
   if (hands == 0) return;
   if (hands == 1) return job(0, count, 0);
 
+  const OperationTimer::Parallel timed;
   std::atomic<int64_t> next = 0;
   const auto take_ranges = [&](int member) {
     int64_t begin = next;

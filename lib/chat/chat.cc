@@ -4,7 +4,7 @@
 
 #include "base/error.h"
 #include "chat/prompt_writer.h"
-#include "chat/template_parser.h"
+#include "text/chat_templates.h"
 
 namespace mx {
 namespace chat {
@@ -31,11 +31,6 @@ class WriterOrFault {
   std::shared_ptr<const PromptWriter> writer_;
   Code code_ = Code::kInternal;
   std::string fault_;
-};
-
-struct Templates {
-  std::string usual;
-  std::string for_tools;
 };
 
 class ModelChatFormat final : public ChatFormat {
@@ -89,9 +84,9 @@ void CompleteSettings(TokenSettings& settings) {
 
 std::shared_ptr<const ChatFormat> OpenFormat(std::shared_ptr<const Tokenizer> tokenizer,
                                              const std::string& model,
-                                             FunctionRef<Templates(TokenSettings&)> read) {
+                                             FunctionRef<ChatTemplates(TokenSettings&)> read) {
   TokenSettings settings{std::move(tokenizer)};
-  Templates templates;
+  ChatTemplates templates;
   const auto make = [&](const std::string& source) {
     if (auto writer = MakeMistralWriter(settings, source)) return writer;
     if (!source.empty()) return MakeTemplateWriter(settings, source);
@@ -117,7 +112,7 @@ void AddEnds(const Json& ids, TokenSettings& settings) {
   if (ids) add(ids);
 }
 
-Templates ReadFolder(const Folder& folder, TokenSettings& settings) {
+ChatTemplates ReadFolder(const Folder& folder, TokenSettings& settings) {
   const Json config = folder.ReadJsonIfPresent("tokenizer_config.json");
   const Json older = folder.ReadJsonIfPresent("special_tokens_map.json");
   for (const char* key : {"bos_token", "eos_token", "unk_token", "pad_token", "sep_token"}) {
@@ -128,27 +123,10 @@ Templates ReadFolder(const Folder& folder, TokenSettings& settings) {
   AddEnds(folder.ReadJsonIfPresent("generation_config.json")["eos_token_id"].Or(
               folder.ReadJsonIfPresent("config.json")["eos_token_id"]),
           settings);
-
-  Templates templates;
-  const Json stated =
-      config["chat_template"].Or(folder.ReadJsonIfPresent("chat_template.json")["chat_template"]);
-  if (stated.IsString()) {
-    templates.usual = stated.String();
-  } else {
-    stated.ForEachItem([&](const Json& entry) {
-      if (entry["name"].String() == "default") templates.usual = entry["template"].String();
-      if (entry["name"].String() == "tool_use") templates.for_tools = entry["template"].String();
-    });
-  }
-  const auto read = [&](std::string_view file, std::string& source) {
-    if (folder.Has(file)) source = folder.Open(file)->ReadAll(kMaxTemplateBytes);
-  };
-  read("chat_template.jinja", templates.usual);
-  read("additional_chat_templates/tool_use.jinja", templates.for_tools);
-  return templates;
+  return ChatTemplates::Read(folder);
 }
 
-Templates ReadMetadata(const Json& metadata, TokenSettings& settings) {
+ChatTemplates ReadMetadata(const Json& metadata, TokenSettings& settings) {
   const auto id_of = [&](std::string_view role) {
     return metadata[Concat("tokenizer.ggml.", role, "_token_id")];
   };
@@ -157,8 +135,8 @@ Templates ReadMetadata(const Json& metadata, TokenSettings& settings) {
     if (id) NameToken(settings, role, static_cast<int32_t>(id.Integer(-1, UINT32_MAX)));
   }
   for (const char* role : {"eos", "eot", "eom"}) AddEnds(id_of(role), settings);
-  return {metadata["tokenizer.chat_template"].StringOr(""),
-          metadata["tokenizer.chat_template.tool_use"].StringOr("")};
+  return {metadata[ChatTemplates::kUsualGgufKey].StringOr(""),
+          metadata[ChatTemplates::kToolsGgufKey].StringOr("")};
 }
 
 }  // namespace
@@ -180,7 +158,7 @@ std::shared_ptr<const ChatFormat> ChatFormat::OpenGguf(std::shared_ptr<const Tok
 
 std::shared_ptr<const ChatFormat> ChatFormat::Open(std::shared_ptr<const Tokenizer> tokenizer) {
   return chat::OpenFormat(std::move(tokenizer), "the model",
-                          [](chat::TokenSettings&) { return chat::Templates(); });
+                          [](chat::TokenSettings&) { return ChatTemplates(); });
 }
 
 }  // namespace mx

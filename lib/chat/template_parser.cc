@@ -5,6 +5,7 @@
 
 #include "chat/json_text.h"
 #include "chat/template_lexer.h"
+#include "text/chat_templates.h"
 #include "text/utf8.h"
 
 namespace mx::chat {

@@ -9,7 +9,6 @@
 
 namespace mx::chat {
 
-constexpr int64_t kMaxTemplateBytes = 1 << 20;
 
 // A statement or an expression. The comments list its parts.
 struct Node {

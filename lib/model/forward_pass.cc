@@ -65,6 +65,9 @@ int64_t ForwardPass::WorkspaceBytes(const ModelSpec& spec, int64_t max_rows) {
 bool ForwardPass::Run(const Batch& batch, KeepGoing keep_going, TakeOutput take_output) {
   const RankExchange::Turn turn(ranks_);
   const int64_t rows = std::ssize(batch.tokens);
+  const bool decodes = !batch.for_encoder && rows == std::ssize(batch.sequences);
+  const OperationTimer::Pass timed(
+      timer_, decodes ? OperationTimer::Phase::kDecode : OperationTimer::Phase::kPrefill);
   if (rows <= workspace_.residual.count) return RunIn(workspace_, batch, keep_going, take_output);
   const MemoryBudget::Lease lease =
       budget_.Take(backend_.on_host() ? WorkspaceBytes(spec_, rows) : 0,
@@ -94,6 +97,7 @@ bool ForwardPass::RunIn(const Workspace& space, const Batch& batch, KeepGoing ke
   if (space.rotations.width > 0) {
     backend_.Rotations(batch.sequences, spec_.rope_frequencies, space.rotations);
   }
+  OperationTimer::Lap("embedding");
   for (int64_t layer = 0; layer < layers; ++layer) {
     if (!keep_going()) return false;
     AddSelfAttention(pass, layer);
@@ -113,6 +117,7 @@ bool ForwardPass::RunIn(const Workspace& space, const Batch& batch, KeepGoing ke
   }
   backend_.Finish();
   moe_.EndPass();
+  OperationTimer::Lap("logits");
   return true;
 }
 
@@ -129,9 +134,11 @@ void ForwardPass::AddSelfAttention(const Context& pass, int64_t layer) {
                               .values = space.values.First(x.count)};
 
   backend_.Norm(x, *weights.norm, spec_.norm_epsilon, normed);
+  OperationTimer::Lap("norms and sums");
   backend_.Linear(normed, std::array{Projection{weights.query.get(), in.queries},
                                      Projection{weights.key.get(), in.keys},
                                      Projection{weights.value.get(), in.values}});
+  OperationTimer::Lap("projections");
   // An encoder is done with a layer's keys at once, so all its layers share one place in the pages.
   backend_.Attend(spec_.attention, batch.for_encoder ? 0 : layer, in,
                   space.attended.First(x.count));
@@ -146,15 +153,19 @@ void ForwardPass::AddCrossAttention(const Context& pass, int64_t layer) {
       .sequences = batch.sources, .causal = false, .queries = space.queries.First(x.count)};
 
   backend_.Norm(x, *weights.norm, spec_.norm_epsilon, normed);
+  OperationTimer::Lap("norms and sums");
   backend_.Linear(normed, std::array{Projection{weights.query.get(), in.queries}});
+  OperationTimer::Lap("projections");
   backend_.Attend(spec_.attention, layer, in, space.attended.First(x.count));
   AddAttended(pass, weights);
 }
 
 void ForwardPass::AddAttended(const Context& pass, const Trunk::Attention& weights) {
+  OperationTimer::Lap("attention");
   const Rows branch = pass.space.branch.First(pass.x.count);
   backend_.Linear(pass.space.attended.First(pass.x.count),
                   std::array{Projection{weights.output.get(), branch}});
+  OperationTimer::Lap("projections");
   backend_.Add(branch, spec_.residual_scale, pass.x);
 }
 
@@ -165,12 +176,14 @@ void ForwardPass::AddFeedForward(const Context& pass, int64_t layer,
   const Rows normed = space.normed.First(x.count);
 
   backend_.Norm(x, *weights.ffn_norm, spec_.norm_epsilon, normed);
+  OperationTimer::Lap("norms and sums");
   if (!weights.dense) {
     moe_.Run(stack.first_number + layer, weights.router, normed, rows, spec_.residual_scale, x);
   } else if (!rows.empty()) {
     const int64_t count = rows.back() + 1 - rows.front();
     const Rows branch = space.branch.First(count);
     backend_.FeedForward(normed.Slice(rows.front(), count), *weights.dense, branch);
+    OperationTimer::Lap("dense feed-forward");
     backend_.Add(branch, spec_.residual_scale, x.Slice(rows.front(), count));
   }
 }
@@ -190,6 +203,7 @@ bool ForwardPass::StoreForDecoder(const Context& pass, KeepGoing keep_going) {
     backend_.Linear(encoded, std::array{Projection{weights.key.get(), in.keys},
                                         Projection{weights.value.get(), in.values}});
     backend_.Attend(spec_.attention, layer, in, {});
+    OperationTimer::Lap("projections");
   }
   return true;
 }

@@ -7,6 +7,7 @@
 #include "backends/backend.h"
 #include "base/function_ref.h"
 #include "base/memory.h"
+#include "base/operation_timer.h"
 #include "model/spec.h"
 #include "model/trunk.h"
 #include "moe/expert_directory.h"
@@ -91,6 +92,7 @@ class ForwardPass {
   MoeBlock moe_;
   Workspace workspace_;
   OwnedRows logits_;
+  OperationTimer timer_;
 };
 
 }  // namespace mx

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/operation_timer.h"
+
 namespace mx {
 
 MoeBlock::MoeBlock(const MoeShape& shape, Backend& backend, const ExpertDirectory& directory,
@@ -37,8 +39,10 @@ void MoeBlock::Run(int64_t layer_number, const Router& router, Rows in,
     backend_.Route(routing);
     RecordProbabilities(layer, probabilities_);
     if (pass_.capacity.limited()) EnforceCapacity(choices);
+    OperationTimer::Lap("router");
     dispatcher_.Run(*pass_.table, layer, in, rows, choices, outputs.First(std::ssize(choices)),
                     record_.work());
+    OperationTimer::Lap("experts");
     backend_.Combine(outputs, choices, scale, total);
   }
   if (ranks_ != nullptr) ranks_->ServeIfCalled();

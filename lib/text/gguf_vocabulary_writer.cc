@@ -6,6 +6,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "text/chat_templates.h"
 #include "text/gguf_vocabulary.h"
 #include "text/sentencepiece_tokenizer.h"
 #include "text/text_pipeline.h"
@@ -139,21 +140,11 @@ class VocabularyWriter {
 };
 
 void AddChatTemplates(const Folder& folder, nlohmann::json& metadata) {
-  constexpr int64_t kMaxTemplateBytes = 1 << 20;
-  constexpr const char* kFile = "chat_template.jinja";
-  constexpr const char* kKey = "tokenizer.chat_template";
-  const Json stated = folder.ReadJsonIfPresent("tokenizer_config.json")["chat_template"];
-  if (folder.Has(kFile)) {
-    metadata[kKey] = folder.Open(kFile)->ReadAll(kMaxTemplateBytes);
-  } else if (stated.IsString()) {
-    metadata[kKey] = stated.String();
-  } else {
-    stated.ForEachItem([&](const Json& entry) {
-      const std::string& name = entry["name"].String();
-      metadata[name == "default" ? kKey : Concat(kKey, ".", name)] = entry["template"].String();
-      if (name != "default") metadata["tokenizer.chat_templates"].push_back(name);
-    });
-  }
+  const ChatTemplates templates = ChatTemplates::Read(folder);
+  if (!templates.usual.empty()) metadata[ChatTemplates::kUsualGgufKey] = templates.usual;
+  if (templates.for_tools.empty()) return;
+  metadata[ChatTemplates::kToolsGgufKey] = templates.for_tools;
+  metadata["tokenizer.chat_templates"].push_back("tool_use");
 }
 
 }  // namespace

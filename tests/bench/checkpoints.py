@@ -1,8 +1,6 @@
-"""Mixtral checkpoints with seeded random weights, as a Hugging Face folder and as a GGUF file."""
+"""Mixtral GGUF files with seeded random weights."""
 
-import json
 import math
-import struct
 import sys
 import zlib
 from dataclasses import dataclass
@@ -41,7 +39,7 @@ SHAPES = {
 
 @dataclass(frozen=True)
 class Tensor:
-    """What GGUF keeps as one tensor, and the folder as one for each expert."""
+    """`names` seed the weights, and there is one for each expert."""
 
     gguf_name: str
     names: list[str]
@@ -88,37 +86,6 @@ def random_bf16(name: str, dims: tuple[int, ...]) -> Bits:
     return (values.view(np.uint32) >> 16).astype(np.uint16)
 
 
-def write_folder(shape: Shape, folder: Path) -> None:
-    folder.mkdir(parents=True, exist_ok=True)
-    named = [(name, tensor.dims) for tensor in list_tensors(shape) for name in tensor.names]
-    header, end = {}, 0
-    for name, dims in named:
-        start, end = end, end + 2 * math.prod(dims)
-        header[f"{name}.weight"] = {"dtype": "BF16", "shape": dims, "data_offsets": (start, end)}
-    text = json.dumps(header).encode()
-    with (folder / "model.safetensors").open("wb") as file:
-        file.write(struct.pack("<Q", len(text)) + text)
-        for name, dims in named:
-            random_bf16(name, dims).tofile(file)
-
-    config = {
-        "model_type": "mixtral",
-        "num_hidden_layers": shape.layers,
-        "hidden_size": shape.hidden,
-        "intermediate_size": shape.ffn,
-        "num_attention_heads": shape.heads,
-        "num_key_value_heads": shape.kv_heads,
-        "head_dim": shape.head_size,
-        "num_local_experts": shape.experts,
-        "num_experts_per_tok": shape.top_k,
-        "vocab_size": VOCABULARY,
-        "max_position_embeddings": CONTEXT,
-        "rope_theta": ROPE_THETA,
-        "rms_norm_eps": NORM_EPSILON,
-    }
-    (folder / "config.json").write_text(json.dumps(config, indent=1))
-
-
 def describe(writer: gguf.GGUFWriter, shape: Shape) -> None:
     writer.add_block_count(shape.layers)
     writer.add_context_length(CONTEXT)
@@ -161,7 +128,7 @@ def ensure_gguf(shape: Shape, path: Path, as_q4_0: bool = False) -> Path:
 
 
 def write_gguf(shape: Shape, path: Path, as_q4_0: bool) -> None:
-    """In BF16, the same weights as write_folder. One tensor is in memory at a time."""
+    """One tensor is in memory at a time."""
     writer = gguf.GGUFWriter(path, "llama")
     describe(writer, shape)
     tensors = list_tensors(shape)

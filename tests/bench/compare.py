@@ -1,97 +1,124 @@
-"""Times mx on random checkpoints, in turns with llama.cpp if that is given."""
+"""Times mx and its peers in turn, on the same GGUF files of random weights."""
 
 import argparse
-import json
 import os
-import sys
+import statistics
 import tempfile
 from pathlib import Path
 
-from checkpoints import SHAPES, ensure_gguf, write_folder
-from running import BUILD, MEGABYTE, beside, quantize_with_llama_cpp, run, run_mx, summary
+import chart
+from ceilings import Ceilings, Costs
+from checkpoints import SHAPES, ensure_gguf
+from engines import Engine, Ik, LlamaCpp, Mx, Work
+from running import BUILD, MEGABYTE, MX, quantize_with_llama_cpp, run, summary
+
+# What to run, and the titles of the phases that count.
+WORKS: dict[str, tuple[Work, dict[str, str]]] = {
+    "usual": (Work(512, 64, repeat=2), {"prefill": "Prefill of 512", "decode": "Decode"}),
+    "short": (Work(32, 1, repeat=7), {"prefill": "Prefill of 32"}),
+    "four": (Work(16, 32, sequences=4), {"decode": "Decode of 4 sequences"}),
+    "sixteen": (Work(16, 16, sequences=16), {"decode": "Decode of 16 sequences"}),
+    "long": (Work(8192, 64), {"prefill": "Prefill of 8,192", "decode": "Decode after 8,192"}),
+}
 
 
-def prepare(name: str, kind: str, folder: Path, options: argparse.Namespace) -> list[object]:
-    """Returns the model as mx is given it."""
-    if kind != "q4":
-        return [peers_file(name, kind, folder, options)]
-    if not (folder / "hf/config.json").exists():
-        print(f"writing {folder}/hf", file=sys.stderr)
-        write_folder(SHAPES[name], folder / "hf")
-    return [folder / "hf", "--weights", "q4"]
-
-
-def peers_file(name: str, kind: str, folder: Path, options: argparse.Namespace) -> Path:
-    exact = ensure_gguf(SHAPES[name], folder / "BF16.gguf")
-    if kind == "BF16":
-        return exact
-    recipe = "Q4_0" if kind == "q4" else kind
-    return quantize_with_llama_cpp(options.llama_cpp, exact, recipe, options.pure)
-
-
-def time_llama_cpp(path: Path, options: argparse.Namespace) -> dict[str, float]:
-    """With flash attention or without, whichever is faster in each phase."""
-
-    def best(prompt: int, generate: int, depth: int) -> float:
-        command = [options.llama_cpp / "llama-bench", "-m", path, "-o", "json", "-fa", "0,1"]
-        work = ["-p", prompt, "-n", generate, "-d", depth, "-r", options.repeat]
-        results = json.loads(run(*command, *work, "-t", options.threads))
-        return max(float(result["avg_ts"]) for result in results)
-
-    # Decode goes last, so that the next run of mx is close to it in time.
-    prefill = best(options.prompt, 0, 0)
-    return {"prefill": prefill, "decode": best(0, options.generate, options.prompt)}
-
-
-def compare(name: str, kind: str, folder: Path, options: argparse.Namespace) -> None:
-    model = prepare(name, kind, folder, options)
-    peers = peers_file(name, kind, folder, options) if options.llama_cpp else None
+def prepare(name: str, kind: str, folder: Path, options: argparse.Namespace) -> Path:
+    path = folder / name / f"{kind}{'-pure' if options.pure and kind != 'BF16' else ''}.gguf"
+    if path.exists():
+        return path
+    exact = ensure_gguf(SHAPES[name], path.with_name("BF16.gguf"))
+    if options.llama_cpp and kind != "BF16":
+        quantize_with_llama_cpp(options.llama_cpp, exact, kind, options.pure)
+    elif kind != "BF16":
+        run(MX, "quantize", exact, path, "--type", kind)
     os.sync()
-    work = ["--prompt", options.prompt, "--generate", options.generate, "--repeat", options.repeat]
-    runs, theirs = [], []
-    for _ in range(options.rounds):
-        if peers:
-            theirs.append(time_llama_cpp(peers, options))
-        runs.append(run_mx("bench", *model, "--threads", options.threads, *work))
+    return path
 
-    print(f"{name} {kind}: {options.threads} threads, {runs[0]['instruction_set']}; median (range)")
-    for phase in ("prefill", "decode"):
-        ours = [result[f"{phase}_tps"] for result in runs]
-        print(f"  {phase:8} {beside(ours, [speed[phase] for speed in theirs])}")
 
-    info = run_mx("info", *model)
-    needed = info["weight_bytes"] + info["kv_bytes_per_token"] * (options.prompt + options.generate)
-    peak = max(result["peak_rss_bytes"] for result in runs)
-    print(f"  memory   peak {peak / MEGABYTE:.0f} MB; weights and KV {needed / MEGABYTE:.0f} MB")
-    print(f"  load     {summary([result['load_seconds'] for result in runs], 1)} s", flush=True)
+def print_row(*cells: str) -> None:
+    print(f"| {' | '.join(cells)} |", flush=True)
+
+
+class Comparison:
+    """Of one file. Each figure is a median of rounds, and each ratio is taken within a round."""
+
+    def __init__(self, title: str, model: Path, engines: list[Engine], rounds: int) -> None:
+        self.title, self.model, self.engines, self.rounds = title, model, engines, range(rounds)
+        self.ratios: dict[str, float] = {}
+
+    def report(self, case: str, rounds: list[list[float]], ceiling: str, unit: str = "") -> None:
+        """Figures with a unit are costs, where less is better. mx's is first in each round."""
+        medians = [statistics.median(column) for column in zip(*rounds, strict=True)]
+        cells = [f"{median:,.{2 if median < 10 else int(median < 100)}f}{unit}" for median in medians]
+        ratios = [min(p) / ours if unit else ours / max(p) for ours, *p in rounds if p]
+        print_row(self.title, case, *cells, summary(ratios, 2) if ratios else "", ceiling)
+        if ratios and not unit:
+            self.ratios[case] = statistics.median(ratios)
+
+    def time(self, work: Work, phases: dict[str, str], costs: Costs) -> None:
+        speeds, ceilings = [], []
+        for _ in self.rounds:
+            ceilings.append(Ceilings.measure(self.engines[0].threads))
+            speeds.append([engine.time(self.model, work) for engine in self.engines])
+        for phase, case in phases.items():
+            rounds = [[getattr(speed, phase) for speed in in_round] for in_round in speeds]
+            least = getattr(costs, f"{phase}_seconds_a_token")
+            shares = [r[0] * least(work, c) for r, c in zip(rounds, ceilings, strict=True)]
+            self.report(case, rounds, f"{statistics.median(shares):.0%}")
+
+    def time_start(self) -> None:
+        engines, model = self.engines, self.model
+        peaks = [engine.peak_bytes(model) / MEGABYTE for engine in engines]
+        times = [[engine.first_token_seconds(model) for engine in engines] for _ in self.rounds]
+        self.report("Start to first token", times, "", " s")
+        self.report("Peak memory", [peaks], "", " MB")
+
+
+def parse_options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
+    parser.add_argument("--shapes", nargs="+", choices=SHAPES, default=["small"])
+    parser.add_argument("--types", nargs="+", default=["Q4_0", "Q4_K_M"], help="of GGUF")
+    parser.add_argument("--pure", action="store_true", help="give every matrix that one type")
+    usual_works = [name for name in [*WORKS, "start"] if name != "long"]
+    parser.add_argument("--works", nargs="+", choices=[*WORKS, "start"], default=usual_works)
+    programs = "a folder with a native llama-bench and llama-batched-bench"
+    parser.add_argument("--llama-cpp", type=Path, help=f"{programs}, and llama-quantize")
+    parser.add_argument("--ik", type=Path, help=f"{programs} of ik_llama.cpp")
+    parser.add_argument("--keep", type=Path, help="keep the checkpoints here (wide takes 20 GB)")
+    parser.add_argument("--chart", type=Path, help="draw the ratios in this SVG file")
+    parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
+    parser.add_argument("--rounds", type=int, default=3)
+    options = parser.parse_args()
+    if options.pure and not options.llama_cpp:
+        parser.error("--pure needs --llama-cpp")
+    return options
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
-    parser.add_argument("--shapes", nargs="+", choices=SHAPES, default=["small", "wide"])
-    parser.add_argument(
-        "--types",
-        nargs="+",
-        default=["q4"],
-        help="q4 is mx's own rounding beside Q4_0; for a type of llama-quantize both read one file",
-    )
-    parser.add_argument("--pure", action="store_true", help="give every matrix that one type")
-    parser.add_argument(
-        "--llama-cpp", type=Path, help="a folder with a native llama-bench and llama-quantize"
-    )
-    parser.add_argument("--keep", type=Path, help="keep the checkpoints here (wide takes 28 GB)")
-    parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
-    parser.add_argument("--prompt", type=int, default=512)
-    parser.add_argument("--generate", type=int, default=64)
-    parser.add_argument("--repeat", type=int, default=2)
-    parser.add_argument("--rounds", type=int, default=3)
-    options = parser.parse_args()
-    if options.types != ["q4"] and not options.llama_cpp:
-        parser.error("--types needs --llama-cpp")
+    options = parse_options()
+    engines: list[Engine] = [Mx("mx", options.threads)]
+    if options.ik:
+        engines.append(Ik("ik", options.threads, options.ik))
+    if options.llama_cpp:
+        engines.append(LlamaCpp("llama.cpp", options.threads, options.llama_cpp))
+    print_row("Model", "Work", *(engine.name for engine in engines), "Ratio", "Of the ceiling")
+    print_row(*["---"] * (len(engines) + 4))
+
+    ratios = {}
     for name in options.shapes:
         with tempfile.TemporaryDirectory(dir=BUILD) as scratch:
             for kind in options.types:
-                compare(name, kind, (options.keep or Path(scratch)) / name, options)
+                model = prepare(name, kind, options.keep or Path(scratch), options)
+                comparison = Comparison(f"{name} {kind}", model, engines, options.rounds)
+                costs = Costs(SHAPES[name], model)
+                for work in options.works:
+                    if work == "start":
+                        comparison.time_start()
+                    else:
+                        comparison.time(*WORKS[work], costs)
+                ratios[comparison.title] = comparison.ratios
+    if options.chart:
+        chart.draw(ratios, options.chart)
 
 
 if __name__ == "__main__":

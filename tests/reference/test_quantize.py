@@ -100,8 +100,11 @@ def test_the_tokenizer_and_template_go_along(test_data, tmp_path, source, name, 
     model.save_pretrained(folder)
     shutil.copy(test_data / source, folder / name)
     (folder / "tokenizer_config.json").write_text(json.dumps({"chat_template": "{{ 'é' }}"}))
+    (folder / "additional_chat_templates").mkdir()
+    (folder / "additional_chat_templates/tool_use.jinja").write_text("{{ tools }}")
     path = quantize(folder, tmp_path, "F16")
     assert "{{ 'é' }}".encode() in path.read_bytes()
+    assert b"{{ tools }}" in path.read_bytes()
     # Other programs read the standard keys alone.
     standard = tmp_path / "standard.gguf"
     standard.write_bytes(path.read_bytes().replace(b".huggingface.json", b".huggingface.nope"))

@@ -56,6 +56,13 @@ TEST_P(SameBits, WhateverTheThreadsChunksAndBatchMates) {
   }
 }
 
+TEST_P(SameBits, WhenThreadsShareTheKeysOfALongContext) {
+  // The steps cross from the second 512 positions into the third.
+  const std::vector<int32_t> prompt = RandomIds(1021, 4);
+  const Bits alone = Generate(LoadWith(1, 0), prompt, 6);
+  EXPECT_TRUE(Generate(LoadWith(4, 100), prompt, 6) == alone);
+}
+
 TEST_P(SameBits, AfterRewindingAnywhere) {
   const Model model = LoadWith(2, 50);
   const std::vector<int32_t> prompt = RandomIds(200, 2);

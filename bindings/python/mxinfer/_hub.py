@@ -4,7 +4,8 @@ import glob
 import re
 from pathlib import Path
 
-_SMALL_FILES = ["*config.json", "params.json", "tokenizer.*", "*.model", "tekken.json", "*.jinja"]
+_SETTINGS = ["*config.json", "params.json", "chat_template.json", "*.jinja"]
+_VOCABULARY = ["tokenizer.*", "*.model", "special_tokens_map.json", "added_tokens.json"]
 # A repository often has the same weights in several formats. The first that it has is enough.
 _WEIGHTS = ["model*.safetensors*", "consolidated*.safetensors*", "pytorch_model*.bin*"]
 
@@ -18,7 +19,7 @@ def download(name: str, revision: str | None, gguf_file: str | None) -> Path:
     if gguf_file is not None:
         return fetch(re.sub(r"-\d{5}-of-", "-*-of-", glob.escape(gguf_file))) / gguf_file
     for weights in _WEIGHTS:
-        folder = fetch(*_SMALL_FILES, weights)
+        folder = fetch(*_SETTINGS, *_VOCABULARY, weights)
         if any(folder.glob(weights)):
             break
     return folder

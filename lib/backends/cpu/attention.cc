@@ -87,10 +87,46 @@ void AddBias(const float* bias, float* scores) {
   }
 }
 
-// A query's softmax so far. Its weighted values are kept apart, as rows for Multiply.
+// A query's softmax over some positions.
 struct RunningSoftmax {
   float sums[kLanes];
   float highest;
+};
+
+// The softmaxes of a tile's queries, each followed by the values that it has weighted.
+struct Softmaxes {
+  float* data;
+  int64_t count;
+  int64_t width;
+
+  int64_t stride() const { return SoftmaxFloats(width); }
+  RunningSoftmax& operator[](int64_t query) const {
+    return *reinterpret_cast<RunningSoftmax*>(data + query * stride());
+  }
+  float* weighted(int64_t query) const { return data + (query + 1) * stride() - width; }
+
+  void Clear() const {
+    std::fill_n(data, count * stride(), 0);
+    for (int64_t q = 0; q < count; ++q) (*this)[q].highest = -kInfinity;
+  }
+
+  void Absorb(const Softmaxes& next, float scale) const {
+    for (int64_t q = 0; q < count; ++q) {
+      RunningSoftmax& own = (*this)[q];
+      const float highest = std::max(own.highest, next[q].highest);
+      const auto fade = [&](float from) HWY_ATTR {
+        return from == highest ? Splat(1) : Exp(Splat((from - highest) * scale));
+      };
+      const Floats own_fade = fade(own.highest);
+      const Floats next_fade = fade(next[q].highest);
+      const auto mix = [&](float* total, const float* part) HWY_ATTR {
+        Store(hn::MulAdd(Load(part), next_fade, Load(total) * own_fade), total);
+      };
+      mix(own.sums, next[q].sums);
+      for (int64_t i = 0; i < width; i += kLanes) mix(weighted(q) + i, next.weighted(q) + i);
+      own.highest = highest;
+    }
+  }
 };
 
 // Turns one page's scores into weights, of which only [first, last) count.
@@ -121,10 +157,139 @@ void AbsorbPage(float* scores, int64_t first, int64_t last, float scale, Running
   Store(sums, softmax.sums);
 }
 
+// The work of one thread on one tile.
+class TileAttention {
+ public:
+  TileAttention(const AttentionCall& call, const AttentionTile& tile, AttentionScratch& scratch)
+      : call_(call),
+        tile_(tile),
+        group_(call.shape.heads / call.shape.kv_heads),
+        count_(tile.count * group_),
+        width_(call.layout.padded_head_size),
+        scaled_(call.layout.type == KvType::kQ8),
+        scores_(scratch.floats.Reserve<float>(
+            count_ * (kPagePositions + width_ + 2 * SoftmaxFloats(width_)))),
+        queries_(scores_ + count_ * kPagePositions),
+        pointers_(scratch.pointers) {}
+
+  // There is room for two.
+  Softmaxes Spare(int64_t index) const {
+    return At(queries_ + count_ * (width_ + index * SoftmaxFloats(width_)));
+  }
+  Softmaxes At(float* data) const { return {data, count_, width_}; }
+
+  void PrepareQueries() {
+    const int64_t size = call_.shape.head_size;
+    pointers_.resize(2 * count_);
+    for (int64_t q = 0; q < count_; ++q) {
+      float* query = queries_ + q * width_;
+      std::copy_n(HeadOf(call_.in.queries, q), size, query);
+      if (call_.in.rotations.width > 0) Rotate(query, call_.in.rotations[RowOf(q)], size);
+      if (scaled_) cpu::MixBlocks(query, size, 1);
+      pointers_[q] = query;
+      pointers_[count_ + q] = scores_ + q * kPagePositions;
+    }
+  }
+
+  void AttendSegment(int64_t segment, const Softmaxes& softmaxes) const {
+    const KvLayout& layout = call_.layout;
+    const auto multiply = [&](const Product& product) {
+      scaled_ ? cpu::MultiplyBytes(product) : Multiply(product);
+    };
+    Product keys = {.layout = layout.type == KvType::kF16 ? Layout::kF16 : Layout::kF32,
+                    .panels = kPagePositions / kLanes,
+                    .columns = call_.shape.head_size,
+                    .panel_stride = kLanes * layout.number_bytes,
+                    .column_stride = kPagePositions * layout.number_bytes,
+                    .inputs = std::span(pointers_).first(count_),
+                    .out = scores_,
+                    .out_stride = kPagePositions};
+    Product values = {.layout = keys.layout,
+                      .panels = width_ / kLanes,
+                      .panel_stride = keys.panel_stride,
+                      .column_stride = width_ * layout.number_bytes,
+                      .inputs = std::span(pointers_).last(count_),
+                      .out = softmaxes.weighted(0),
+                      .out_stride = softmaxes.stride(),
+                      .accumulate = true};
+    softmaxes.Clear();
+    const int64_t end = std::min(tile_.end_key, (segment + 1) * kSegmentPositions);
+    for (int64_t start = std::max(tile_.first_key, segment * kSegmentPositions); start < end;
+         start += kPagePositions) {
+      const std::span<const std::byte> page = PageAt(start);
+      const std::span<const std::byte> next =
+          PageAt(std::min(start + kPagePositions, tile_.end_key - 1));
+      keys.weights = page.data();
+      keys.upcoming = next.first(layout.values_offset);
+      multiply(keys);
+      WeighPage(start, reinterpret_cast<const float*>(page.data() + layout.scales_offset),
+                softmaxes);
+      values.weights = page.data() + layout.values_offset;
+      values.upcoming = next.subspan(layout.values_offset);
+      values.columns = std::min(kPagePositions, end - start);  // the rest may be stale
+      multiply(values);
+    }
+  }
+
+  void WriteOut(const Softmaxes& total) const {
+    for (int64_t q = 0; q < count_; ++q) {
+      const float inverse = 1 / SumOf(Load(total[q].sums));
+      std::transform(total.weighted(q), total.weighted(q) + call_.shape.head_size,
+                     HeadOf(call_.out, q), [inverse](float value) { return value * inverse; });
+    }
+  }
+
+ private:
+  int64_t RowOf(int64_t query) const {
+    return tile_.sequence->first_row + tile_.first + query / group_;
+  }
+  int64_t HeadIndex(int64_t query) const { return tile_.kv_head * group_ + query % group_; }
+  float* HeadOf(const Rows& rows, int64_t query) const {
+    return rows[RowOf(query)] + HeadIndex(query) * call_.shape.head_size;
+  }
+  std::span<const std::byte> PageAt(int64_t position) const {
+    return {tile_.sequence->pages[position / kPagePositions].get() +
+                call_.layout.HeadAt(call_.layer, tile_.kv_head),
+            static_cast<size_t>(call_.layout.head_bytes)};
+  }
+
+  void WeighPage(int64_t start, const float* scales, const Softmaxes& softmaxes) const {
+    const AttentionShape& shape = call_.shape;
+    const float* biases = VectorWeights::ValuesOf(call_.in.distance_bias);
+    const int64_t reach = shape.bias_reach;
+    for (int64_t i = 0, q = 0; i < tile_.count; ++i) {
+      const int64_t position = tile_.sequence->first_position + tile_.first + i;
+      const int64_t first = std::max<int64_t>(0, shape.FirstVisible(position) - start);
+      const int64_t seen = call_.in.causal ? position + 1 : tile_.end_key;
+      const int64_t last = std::min(kPagePositions, seen - start);
+      for (; q < (i + 1) * group_; ++q) {
+        float* scores = scores_ + q * kPagePositions;
+        if (scaled_) ScalePositions(scales, scores);
+        if (biases != nullptr) {
+          const int64_t distance = std::clamp(start - position, -reach, reach + 1 - kPagePositions);
+          AddBias(biases + HeadIndex(q) * (2 * reach + 1) + reach + distance, scores);
+        }
+        AbsorbPage(scores, first, last, shape.scale, softmaxes[q], softmaxes.weighted(q), width_);
+        if (scaled_) ScalePositions(scales + kPagePositions, scores);
+      }
+    }
+  }
+
+  const AttentionCall& call_;
+  const AttentionTile& tile_;
+  int64_t group_;
+  int64_t count_;  // of queries
+  int64_t width_;
+  bool scaled_;
+  float* scores_;
+  float* queries_;
+  std::vector<const void*>& pointers_;
+};
+
 }  // namespace
 
-void StoreTile(const AttentionShape& shape, const KvLayout& layout, int64_t layer,
-               const AttentionInputs& in, const AttentionTile& tile) {
+void StoreTile(const AttentionCall& call, const AttentionTile& tile) {
+  const auto& [shape, layout, layer, in, out] = call;
   const auto store = layout.type == KvType::kF16 ? StoreRounded<F16> : StoreRounded<F32>;
   for (int64_t i = tile.first; i < tile.first + tile.count; ++i) {
     const int64_t row = tile.sequence->first_row + i;
@@ -156,86 +321,27 @@ void StoreTile(const AttentionShape& shape, const KvLayout& layout, int64_t laye
   }
 }
 
-void AttendTile(const AttentionShape& shape, const KvLayout& layout, int64_t layer,
-                const AttentionInputs& in, const AttentionTile& tile, const Rows& out,
-                Buffer& scratch, std::vector<const void*>& pointers) {
-  const int64_t group = shape.heads / shape.kv_heads;
-  const int64_t queries = tile.count * group;
-  const int64_t width = layout.padded_head_size;
-  const int64_t first_row = tile.sequence->first_row + tile.first;
-  const int64_t first_position = tile.sequence->first_position + tile.first;
-  const int64_t end_position = in.causal ? first_position + tile.count : tile.sequence->key_count;
-  const float* biases = VectorWeights::ValuesOf(in.distance_bias);
-  const int64_t reach = shape.bias_reach;
-  const bool scaled = layout.type == KvType::kQ8;
+void AttendSegment(const AttentionCall& call, const AttentionTile& tile, int64_t segment,
+                   AttentionScratch& scratch) {
+  TileAttention attention(call, tile, scratch);
+  attention.PrepareQueries();
+  attention.AttendSegment(segment, attention.At(tile.DoneSegment(segment)));
+}
 
-  float* scores = scratch.Reserve<float>(queries * (kPagePositions + width + kLanes + 1));
-  float* weighted = scores + queries * kPagePositions;
-  auto* softmaxes = reinterpret_cast<RunningSoftmax*>(weighted + queries * width);
-  std::fill_n(weighted, queries * width, 0);
-  pointers.resize(2 * queries);
-  for (int64_t q = 0; q < queries; ++q) {
-    const int64_t row = first_row + q / group;
-    float* query = in.queries[row] + (tile.kv_head * group + q % group) * shape.head_size;
-    if (in.rotations.width > 0) Rotate(query, in.rotations[row], shape.head_size);
-    if (scaled) cpu::MixBlocks(query, shape.head_size, 1);
-    pointers[q] = query;
-    pointers[queries + q] = scores + q * kPagePositions;
-    softmaxes[q] = {{}, -kInfinity};
-  }
-
-  const auto multiply = [scaled](const Product& product) {
-    scaled ? cpu::MultiplyBytes(product) : Multiply(product);
+void AttendTile(const AttentionCall& call, const AttentionTile& tile, AttentionScratch& scratch) {
+  TileAttention attention(call, tile, scratch);
+  const bool done = tile.done_segments != nullptr;
+  if (!done) attention.PrepareQueries();
+  const auto softmaxes_of = [&](int64_t segment, int64_t spare) {
+    if (done) return attention.At(tile.DoneSegment(segment));
+    attention.AttendSegment(segment, attention.Spare(spare));
+    return attention.Spare(spare);
   };
-  Product keys = {.layout = layout.type == KvType::kF16 ? Layout::kF16 : Layout::kF32,
-                  .panels = kPagePositions / kLanes,
-                  .columns = shape.head_size,
-                  .panel_stride = kLanes * layout.number_bytes,
-                  .column_stride = kPagePositions * layout.number_bytes,
-                  .inputs = std::span(pointers).first(queries),
-                  .out = scores,
-                  .out_stride = kPagePositions};
-  Product values = {.layout = keys.layout,
-                    .panels = width / kLanes,
-                    .panel_stride = keys.panel_stride,
-                    .column_stride = width * layout.number_bytes,
-                    .inputs = std::span(pointers).last(queries),
-                    .out = weighted,
-                    .out_stride = width,
-                    .accumulate = true};
-  for (int64_t start = shape.FirstVisible(first_position) / kPagePositions * kPagePositions;
-       start < end_position; start += kPagePositions) {
-    keys.weights =
-        tile.sequence->pages[start / kPagePositions].get() + layout.HeadAt(layer, tile.kv_head);
-    const auto* scales = reinterpret_cast<const float*>(keys.weights + layout.scales_offset);
-    multiply(keys);
-    for (int64_t i = 0, q = 0; i < tile.count; ++i) {
-      const int64_t first = std::max<int64_t>(0, shape.FirstVisible(first_position + i) - start);
-      const int64_t seen = in.causal ? first_position + i + 1 : end_position;
-      const int64_t last = std::min(kPagePositions, seen - start);
-      for (; q < (i + 1) * group; ++q) {
-        float* own_scores = scores + q * kPagePositions;
-        if (scaled) ScalePositions(scales, own_scores);
-        if (biases != nullptr) {
-          const int64_t head = tile.kv_head * group + q % group;
-          const int64_t distance =
-              std::clamp(start - first_position - i, -reach, reach + 1 - kPagePositions);
-          AddBias(biases + head * (2 * reach + 1) + reach + distance, own_scores);
-        }
-        AbsorbPage(own_scores, first, last, shape.scale, softmaxes[q], weighted + q * width, width);
-        if (scaled) ScalePositions(scales + kPagePositions, own_scores);
-      }
-    }
-    values.weights = keys.weights + layout.values_offset;
-    values.columns = std::min(kPagePositions, end_position - start);  // the rest may be stale
-    multiply(values);
+  const Softmaxes total = softmaxes_of(tile.first_segment(), 0);
+  for (int64_t segment = tile.first_segment() + 1; segment < tile.end_segment(); ++segment) {
+    total.Absorb(softmaxes_of(segment, 1), call.shape.scale);
   }
-
-  for (int64_t q = 0; q < queries; ++q) {
-    float* head = out[first_row + q / group] + (tile.kv_head * group + q % group) * shape.head_size;
-    const float inverse = 1 / SumOf(Load(softmaxes[q].sums));
-    for (int64_t i = 0; i < shape.head_size; ++i) head[i] = weighted[q * width + i] * inverse;
-  }
+  attention.WriteOut(total);
 }
 
 }  // namespace mx::cpu::HWY_NAMESPACE
@@ -245,40 +351,77 @@ HWY_AFTER_NAMESPACE();
 namespace mx::cpu {
 
 HWY_EXPORT(StoreTile);
+HWY_EXPORT(AttendSegment);
 HWY_EXPORT(AttendTile);
 
-void Attention::Run(const AttentionShape& shape, int64_t layer, const AttentionInputs& in,
-                    Rows out) {
+bool Attention::CutIntoTiles(const AttentionCall& call) {
   constexpr int64_t kQueriesPerTile = 48;
-  const KvLayout layout(shape, kv_type_);
+  const AttentionShape& shape = call.shape;
   const int64_t tile_rows = CeilDiv(kQueriesPerTile, shape.heads / shape.kv_heads);
 
   // Head by head, so that neighbouring tiles find the same keys in cache.
   tiles_.clear();
-  bool tiles_are_independent = true;
   for (int64_t head = 0; head < shape.kv_heads; ++head) {
-    for (const SequenceRows& sequence : in.sequences) {
-      tiles_are_independent = tiles_are_independent && sequence.count <= tile_rows;
+    for (const SequenceRows& sequence : call.in.sequences) {
       for (int64_t first = 0; first < sequence.count; first += tile_rows) {
-        tiles_.push_back({&sequence, first, std::min(tile_rows, sequence.count - first), head});
+        const int64_t count = std::min(tile_rows, sequence.count - first);
+        const int64_t position = sequence.first_position + first;
+        tiles_.push_back({&sequence, first, count, head,
+                          shape.FirstVisible(position) / kPagePositions * kPagePositions,
+                          call.in.causal ? position + count : sequence.key_count});
       }
     }
   }
+  return std::ranges::all_of(tiles_, [](const AttentionTile& tile) { return tile.first == 0; });
+}
 
+bool Attention::CutIntoSegments(const AttentionCall& call) {
+  constexpr int64_t kTilesPerThread = 4;
+  segments_.clear();
+  if (crew_.size() == 1 || std::ssize(tiles_) >= kTilesPerThread * crew_.size()) return false;
+  int64_t floats = 0;
+  for (AttentionTile& tile : tiles_) {
+    tile.segment_floats = tile.count * call.shape.heads / call.shape.kv_heads *
+                          SoftmaxFloats(call.layout.padded_head_size);
+    for (int64_t segment = tile.first_segment(); segment < tile.end_segment(); ++segment) {
+      segments_.push_back({&tile, segment});
+      floats += tile.segment_floats;
+    }
+  }
+  if (segments_.size() == tiles_.size()) return false;
+  auto* next = done_segments_.Reserve<float>(floats);
+  for (AttentionTile& tile : tiles_) {
+    tile.done_segments = next;
+    next = tile.DoneSegment(tile.end_segment());
+  }
+  return true;
+}
+
+void Attention::Run(const AttentionShape& shape, int64_t layer, const AttentionInputs& in,
+                    Rows out) {
+  const AttentionCall call = {shape, KvLayout(shape, kv_type_), layer, in, out};
   const auto run_tiles = [&](bool store, bool attend) {
     crew_.ParallelFor(std::ssize(tiles_), 1, [&](int64_t begin, int64_t end, int hand) {
       for (const AttentionTile& tile : std::span(tiles_).subspan(begin, end - begin)) {
-        if (store) HWY_DYNAMIC_DISPATCH(StoreTile)(shape, layout, layer, in, tile);
-        if (!attend) continue;
-        HWY_DYNAMIC_DISPATCH(AttendTile)
-        (shape, layout, layer, in, tile, out, scratch_[hand].floats, scratch_[hand].pointers);
+        if (store) HWY_DYNAMIC_DISPATCH(StoreTile)(call, tile);
+        if (attend) HWY_DYNAMIC_DISPATCH(AttendTile)(call, tile, scratch_[hand]);
       }
     });
   };
   const bool stores = in.keys.width > 0;
   const bool attends = in.queries.width > 0;
-  if (tiles_are_independent || !stores || !attends) return run_tiles(stores, attends);
-  run_tiles(/*store=*/true, /*attend=*/false);
+  const bool independent = CutIntoTiles(call);
+  const bool segmented = attends && CutIntoSegments(call);
+  if (!attends || (independent && !segmented)) return run_tiles(stores, attends);
+
+  if (stores) run_tiles(/*store=*/true, /*attend=*/false);
+  if (segmented) {
+    crew_.ParallelFor(std::ssize(segments_), 1, [&](int64_t begin, int64_t end, int hand) {
+      for (const auto& [tile, segment] : std::span(segments_).subspan(begin, end - begin)) {
+        HWY_DYNAMIC_DISPATCH(AttendSegment)(call, *tile, segment, scratch_[hand]);
+      }
+    });
+  }
   run_tiles(/*store=*/false, /*attend=*/true);
 }
 

@@ -39,6 +39,7 @@ std::vector<Kernels> RunnableKernels() {
   std::vector<Kernels> runnable;
   for (const int64_t target : hwy::SupportedAndGeneratedTargets()) {
     if (target == HWY_NEON && HasArmDotProduct()) runnable.push_back({"neon-dot", target});
+    if (target == HWY_AVX2 && HasAvxVnni()) runnable.push_back({"avx-vnni", target});
     runnable.push_back({NameOf(target), target});
   }
   return runnable;

@@ -247,21 +247,30 @@ void Sweep(const Product& product, const Tiling& tiling, int64_t first_panel, in
   const int64_t block_bytes = CeilDiv(run_bytes * kLanes, kRunBlocks);
 
   Tile tile{};
-  tile.prefetch_gap = gap * product.panel_stride;
   tile.column_stride = product.column_stride;
   tile.out_gap = gap * kLanes;
   tile.out_stride = product.out_stride;
-  tile.prefetch_bytes = product.contiguous ? CeilDiv(block_bytes, passes) : 0;
+  if (product.contiguous) {
+    tile.prefetch_gap = gap * product.panel_stride;
+    tile.prefetch_bytes = CeilDiv(block_bytes, passes);
+  } else if (gap > 0) {
+    tile.prefetch_from = product.upcoming.data();
+    tile.prefetch_gap = std::ssize(product.upcoming) / tiling.panels;
+    tile.prefetch_bytes =
+        CeilDiv(tile.prefetch_gap, length * passes * CeilDiv(product.columns, kBlock));
+  }
   for (int64_t panel = first_panel; panel < first_panel + length; ++panel) {
     for (tile.first_column = 0; tile.first_column < product.columns; tile.first_column += span) {
       tile.weights = product.weights + panel * product.panel_stride;
-      tile.weights_gap = tile.prefetch_gap;
+      tile.weights_gap = gap * product.panel_stride;
       tile.last_column = std::min(tile.first_column + span, product.columns);
       tile.accumulate = product.accumulate || tile.first_column > 0;
       const int64_t blocks = CeilDiv(tile.last_column - tile.first_column, kBlock);
-      // One pass runs just behind its prefetches. Several share out fetching the next span.
-      tile.prefetch_from = tile.weights + tile.first_column / kBlock * block_bytes +
-                           (streams ? kPrefetchDistance / tiling.panels : blocks * block_bytes);
+      if (product.contiguous) {
+        // One pass runs just behind its prefetches. Several share out fetching the next span.
+        tile.prefetch_from = tile.weights + tile.first_column / kBlock * block_bytes +
+                             (streams ? kPrefetchDistance / tiling.panels : blocks * block_bytes);
+      }
       if (tiling.open != nullptr) tiling.open(tile, opened);
       for (int64_t pass = 0, done = 0; pass < passes; ++pass) {
         const int64_t count = inputs / passes + (pass < inputs % passes ? 1 : 0);

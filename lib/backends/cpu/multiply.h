@@ -25,6 +25,8 @@ struct Product {
   bool accumulate = false;
   // The panels lie end to end, so what follows each is worth prefetching.
   bool contiguous = false;
+  // Otherwise, what to prefetch meanwhile.
+  std::span<const std::byte> upcoming = {};
 };
 
 void Multiply(const Product& product);

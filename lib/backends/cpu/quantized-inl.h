@@ -36,22 +36,7 @@ HWY_INLINE Ints SignedByte(Ints lanes, int index) {
 // Sums one block: Start, Add for each step, Finish. Weights of 8 bits are signed; the others are
 // unsigned, and within so many bits wherever that matters. Every version is exact.
 template <int kBits>
-struct BlockDot {
-#if HWY_TARGET == HWY_AVX3_DL
-  // The instruction takes unsigned weights, so bytes are raised by 128, which is 16 offsets.
-  static HWY_INLINE Ints Prepare(Ints weights) {
-    return kBits < 8 ? weights : weights ^ hn::Set(kInts, static_cast<int32_t>(0x80808080));
-  }
-  static HWY_INLINE Ints Start(int32_t offset) {
-    return kBits < 8 ? hn::Set(kInts, offset) : hn::ShiftLeft<4>(hn::Set(kInts, offset));
-  }
-  static HWY_INLINE Ints Add(Ints sum, Ints weights, Ints activations) {
-    // GCC surrounds the intrinsic with copies of the sum.
-    asm("vpdpbusd %2, %1, %0" : "+v"(sum.raw) : "v"(weights.raw), "v"(activations.raw));
-    return sum;
-  }
-  static HWY_INLINE Ints Finish(Ints sum, int32_t /*offset*/) { return sum; }
-#else
+struct BasicDot {
   static HWY_INLINE Ints Prepare(Ints weights) { return weights; }
   static HWY_INLINE Ints Start(int32_t /*offset*/) { return hn::Zero(kInts); }
 #ifdef MX_X86
@@ -71,7 +56,7 @@ struct BlockDot {
     return sum;
   }
   static HWY_INLINE Ints WithSignOf(Ints bytes, Ints signs) {
-#if HWY_TARGET == HWY_AVX3
+#if HWY_TARGET <= HWY_AVX3
     return Ints{_mm512_mask_sub_epi8(bytes.raw, _mm512_movepi8_mask(signs.raw),
                                      _mm512_setzero_si512(), bytes.raw)};
 #else
@@ -98,14 +83,34 @@ struct BlockDot {
   static HWY_INLINE Ints Finish(Ints sum, int32_t offset) {
     return kBits == 4 ? Widen(sum) + hn::Set(kInts, offset) : sum;
   }
-#endif
 };
 
-#if HWY_TARGET == HWY_NEON
-// For processors with Armv8.2's dot product, which Highway has no target for. In assembly, the
-// instruction cannot spread to code that the others run.
+// The same with an instruction made for it. Highway has no target for AVX-VNNI or Armv8.2's dot
+// product; in assembly, they cannot spread to code that other processors run.
+#if HWY_TARGET == HWY_AVX3_DL || HWY_TARGET == HWY_AVX2
 template <int kBits>
-struct BlockDotWithSdot : BlockDot<kBits> {
+struct NativeDot {
+  // The instruction takes unsigned weights, so bytes are raised by 128, which is 16 offsets.
+  static HWY_INLINE Ints Prepare(Ints weights) {
+    return kBits < 8 ? weights : weights ^ hn::Set(kInts, static_cast<int32_t>(0x80808080));
+  }
+  static HWY_INLINE Ints Start(int32_t offset) {
+    return kBits < 8 ? hn::Set(kInts, offset) : hn::ShiftLeft<4>(hn::Set(kInts, offset));
+  }
+  static HWY_INLINE Ints Add(Ints sum, Ints weights, Ints activations) {
+#if HWY_TARGET == HWY_AVX2
+    asm("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sum.raw) : "x"(weights.raw), "x"(activations.raw));
+#else
+    // GCC surrounds the intrinsic with copies of the sum.
+    asm("vpdpbusd %2, %1, %0" : "+v"(sum.raw) : "v"(weights.raw), "v"(activations.raw));
+#endif
+    return sum;
+  }
+  static HWY_INLINE Ints Finish(Ints sum, int32_t /*offset*/) { return sum; }
+};
+#elif HWY_TARGET == HWY_NEON
+template <int kBits>
+struct NativeDot : BasicDot<kBits> {
   static HWY_INLINE Ints Add(Ints sum, Ints weights, Ints activations) {
     asm(".arch armv8.2-a+dotprod\n\tsdot %0.4s, %1.16b, %2.16b"
         : "+w"(sum.raw)
@@ -113,12 +118,27 @@ struct BlockDotWithSdot : BlockDot<kBits> {
     return sum;
   }
 };
-
-inline bool HasSdot() {
-  static const bool has_sdot = InstructionSet() == std::string_view("neon-dot");
-  return has_sdot;
-}
 #endif
+
+template <template <int> class DotProduct>
+struct DotKind {
+  template <int kBits>
+  using Of = DotProduct<kBits>;
+};
+
+// Calls job(DotKind) with the best that the processor runs.
+template <class Job>
+HWY_INLINE void WithDot(Job job) {
+#if HWY_TARGET == HWY_AVX3_DL
+  job(DotKind<NativeDot>());
+#elif HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_NEON
+  static const bool native =
+      InstructionSet() == std::string_view(HWY_ARCH_X86 ? "avx-vnni" : "neon-dot");
+  native ? job(DotKind<NativeDot>()) : job(DotKind<BasicDot>());
+#else
+  job(DotKind<BasicDot>());
+#endif
+}
 
 // Weights and activations are both mixed by a 32-point Hadamard transform before rounding. That
 // only multiplies their dot product by 32, and spreads an outlier over its block instead of letting
@@ -152,7 +172,7 @@ HWY_INLINE Floats DecodeScale(Ints top_byte, Ints base) {
 // A mixed weight is scale * (stored value - kZero). A panel is a vector of its rows' bases; then,
 // for every four blocks, a vector of their scales and the blocks' values. Each lane of those holds
 // a step's four columns; with 4 bits, one step is in the low nibbles and the next in the high.
-template <int kBitWidth, class DotProduct = BlockDot<kBitWidth>>
+template <int kBitWidth, class DotProduct = BasicDot<kBitWidth>>
 struct Quantized {
   using Dot = DotProduct;
   static constexpr int kBits = kBitWidth;
@@ -183,10 +203,9 @@ concept QuantizedFormat = requires { Format::kBits; };
 
 template <template <class> class Job, int kBits, class... Arguments>
 void WithQuantized(const Arguments&... arguments) {
-#if HWY_TARGET == HWY_NEON
-  if (HasSdot()) return Job<Quantized<kBits, BlockDotWithSdot<kBits>>>::Run(arguments...);
-#endif
-  Job<Quantized<kBits>>::Run(arguments...);
+  WithDot([&]<class Dot>(Dot) {
+    Job<Quantized<kBits, typename Dot::template Of<kBits>>>::Run(arguments...);
+  });
 }
 
 // Calls Job<Format>::Run(arguments...) with the type that describes `layout`, which must not be

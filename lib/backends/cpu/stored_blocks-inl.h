@@ -24,7 +24,7 @@ struct Groups {
 
 // What the arithmetic on a block depends on, once its levels are bytes.
 struct BlockKind {
-  int dot_bits;  // for BlockDot
+  int dot_bits;  // for BasicDot
   int groups;
   // Otherwise the levels are signed, or have the zero that ActivationBlock::offset repays.
   bool has_min;
@@ -163,17 +163,17 @@ class OpenBlock {
 };
 
 // The format of a panel of either kind of block.
-template <class BlockType, template <int> class DotProduct>
+template <class BlockType, class DotProduct>
 struct PanelOf {
   using Block = BlockType;
-  using Dot = DotProduct<Block::kKind.dot_bits>;
+  using Dot = typename DotProduct::template Of<Block::kKind.dot_bits>;
   using Opened = PanelOf<OpenBlock<Block::kKind>, DotProduct>;
 };
 
 template <class Format>
 concept PlainFormat = requires { typename Format::Block; };
 
-template <template <class> class Job, template <int> class Dot, class... Arguments>
+template <template <class> class Job, class Dot, class... Arguments>
 void WithBlocksAndDot(DType type, const Arguments&... arguments) {
   constexpr auto kFirst = static_cast<size_t>(DType::kQ4Zero);
   static constexpr auto kJobs = []<size_t... kIndex>(std::index_sequence<kIndex...>) {
@@ -185,10 +185,7 @@ void WithBlocksAndDot(DType type, const Arguments&... arguments) {
 // As WithFormat, for a type that has blocks.
 template <template <class> class Job, class... Arguments>
 void WithBlocks(DType type, const Arguments&... arguments) {
-#if HWY_TARGET == HWY_NEON
-  if (HasSdot()) return WithBlocksAndDot<Job, BlockDotWithSdot>(type, arguments...);
-#endif
-  WithBlocksAndDot<Job, BlockDot>(type, arguments...);
+  WithDot([&]<class Dot>(Dot) { WithBlocksAndDot<Job, Dot>(type, arguments...); });
 }
 
 }  // namespace mx::cpu::HWY_NAMESPACE
