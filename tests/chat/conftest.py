@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from chat_support import Driver
 
-BUILT_DRIVER = Path(__file__).parents[2] / "build/tests/chat/chat_driver"
+BUILT_DRIVER = Path(__file__).parents[2] / "build/bin/chat_driver"
 
 
 @pytest.fixture(scope="session")

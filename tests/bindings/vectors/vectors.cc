@@ -39,7 +39,8 @@ static void Answer(const mx::Model& model, const std::string& prompt) {
                        .stop_tokens = nullptr,
                        .stop_token_count = 0,
                        .stop_strings = &stop,
-                       .stop_string_count = 1});
+                       .stop_string_count = 1,
+                       .json_schema = nullptr});
   session.Append(prompt);
   if (model.Info().encoder_layers > 0) {
     Show("embedding", session.Embed());
