@@ -108,7 +108,7 @@ def main() -> None:
     for name in options.shapes:
         with tempfile.TemporaryDirectory(dir=BUILD) as scratch:
             for kind in options.types:
-                model = prepare(name, kind, options.keep or Path(scratch), options)
+                model = prepare(name, kind, Path(options.keep or scratch).resolve(), options)
                 comparison = Comparison(f"{name} {kind}", model, engines, options.rounds)
                 costs = Costs(SHAPES[name], model)
                 for work in options.works:

@@ -8,10 +8,10 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from pathlib import Path
 
-from running import MX, run, run_mx
+from running import BUILD, MX, run, run_mx
 
-# The peers' allocator then asks for huge pages, as mx's does.
-HUGE_PAGES = ["env", "GLIBC_TUNABLES=glibc.malloc.hugetlb=1"]
+# The peers leave their logs in build/, and their allocator asks for huge pages, as mx's does.
+AS_PEER = ["env", f"--chdir={BUILD}", "GLIBC_TUNABLES=glibc.malloc.hugetlb=1"]
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,7 @@ class Mx(Engine):
 class LlamaCpp(Engine):
     def __init__(self, name: str, threads: int, programs: Path) -> None:
         super().__init__(name, threads)
-        self.programs = programs
+        self.programs = programs.resolve()
 
     def flag_sets(self) -> list[list[object]]:
         """Each is timed, and the best counts in each phase."""
@@ -85,17 +85,18 @@ class LlamaCpp(Engine):
         context = (work.prompt + work.generate + 256) * work.sequences
         prompts = ",".join([str(work.prompt)] * work.repeat)
         table = run(
-            *HUGE_PAGES,
+            *AS_PEER,
             self.programs / "llama-batched-bench",
             *["-m", model, "-c", context, "-t", self.threads, "-tb", self.threads, *flags],
             *["-npp", prompts, "-ntg", work.generate, "-npl", work.sequences],
+            with_errors=True,
         )
         rows = [line.split("|") for line in table.splitlines() if re.match(r"\| *\d", line)]
         return Speed(*(statistics.median(float(row[column]) for row in rows) for column in (6, 8)))
 
     def short_run(self, model: Path, prompt: int) -> list[object]:
         work = ["-p", prompt, "-n", 0, "-r", 1, "-t", self.threads, *self.start_flags()]
-        return [*HUGE_PAGES, self.programs / "llama-bench", "-m", model, *work]
+        return [*AS_PEER, self.programs / "llama-bench", "-m", model, *work]
 
 
 class Ik(LlamaCpp):

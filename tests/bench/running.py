@@ -12,11 +12,11 @@ MX = BUILD / "bin/mx"
 MEGABYTE = 1_000_000
 
 
-def run(*command: object) -> str:
+def run(*command: object, with_errors: bool = False) -> str:
     result = subprocess.run([str(word) for word in command], capture_output=True, text=True)
     if result.returncode != 0:
         sys.exit(f"{command[0]} failed:\n{result.stderr[-2000:]}")
-    return result.stdout
+    return result.stdout + (result.stderr if with_errors else "")
 
 
 def run_mx(*arguments: object) -> Any:
