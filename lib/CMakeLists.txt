@@ -57,6 +57,9 @@ mx_add_layer(backends
 set(kernels attention.cc multiply.cc pack.cc row_math.cc)
 list(TRANSFORM kernels PREPEND backends/cpu/)
 set_source_files_properties(${kernels} ${messages} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+# What these leave scalar is slower as the scatters and inserts that GCC would make of it.
+set_source_files_properties(backends/cpu/multiply.cc backends/cpu/row_math.cc PROPERTIES
+  COMPILE_OPTIONS -fno-tree-vectorize)
 
 mx_add_layer(moe
   SOURCES capacity.cc dispatcher.cc expert_directory.cc expert_runner.cc layer_load.cc

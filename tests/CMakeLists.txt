@@ -57,7 +57,7 @@ add_test(NAME api COMMAND api_tests --gtest_brief=1)
 add_test(NAME unit COMMAND unit_tests --gtest_brief=1)
 
 # The kernels again on each instruction set, which is skipped where the processor lacks it.
-foreach(isa IN ITEMS avx512 avx-vnni avx2 sse4 scalar)
+foreach(isa IN ITEMS avx512-paired avx512-vnni avx512 avx-vnni avx2 sse4 scalar)
   add_test(NAME kernels-${isa} COMMAND unit_tests --gtest_brief=1 --gtest_filter=Kernels*)
   add_test(NAME api-${isa} COMMAND api_tests --gtest_brief=1
            --gtest_filter=SameBits*:Conformance*:*Nan*:*PastF16*)

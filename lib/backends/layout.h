@@ -33,6 +33,12 @@ constexpr InputForm FormOf(Layout layout) {
   return HasBlocks(TypeOf(layout)) ? InputForm::kPlain : InputForm::kFloats;
 }
 
+// A block of activations is rounded to these levels, with a scale whose sign makes its largest
+// magnitude positive. They leave room in a byte for adding a weight of 4 bits (see PairedDot).
+constexpr int kLowestInputLevel = -113;
+constexpr int kHighestInputLevel = 127;
+constexpr float kInputLevelRatio = float{kHighestInputLevel} / -kLowestInputLevel;
+
 constexpr std::string_view LayoutName(Layout layout) {
   if (FormOf(layout) != InputForm::kMixed) return InfoOf(TypeOf(layout)).name;
   return layout == Layout::kQ8 ? "q8" : "q4";

@@ -5,5 +5,6 @@ namespace mx {
 
 bool HasArmDotProduct();
 bool HasAvxVnni();
+bool IsAmd();
 
 }  // namespace mx

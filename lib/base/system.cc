@@ -178,6 +178,14 @@ bool HasAvxVnni() {
 #endif
 }
 
+bool IsAmd() {
+#ifdef __x86_64__
+  return __builtin_cpu_is("amd");
+#else
+  return false;
+#endif
+}
+
 void* LoadFunction(const Path& library, const char* name) {
   if (!Exists(library)) Fail(Code::kNotFound, "there is no file at '", library.string(), "'");
   // A bare file name would make the loader search its own folders.

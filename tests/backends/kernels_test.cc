@@ -58,14 +58,14 @@ class Packed {
     const int64_t width = matrix().columns;
     const int64_t count = std::ssize(in) / width;
     std::vector<std::vector<float>> padded(count, std::vector<float>(RowStride(width)));
-    std::vector<std::vector<PlainBlock>> blocks(count);
+    std::vector<std::vector<ActivationBlock>> blocks(count);
     std::vector<const void*> inputs(count);
     for (int64_t i = 0; i < count; ++i) {
       std::ranges::copy(in.subspan(i * width, width), padded[i].begin());
       blocks[i].resize(CeilDiv(width, kBlock));
       inputs[i] = padded[i].data();
       if (FormOf(matrix().layout) == InputForm::kFloats) continue;
-      QuantizeRow(FormOf(matrix().layout), padded[i].data(), width, blocks[i].data());
+      QuantizeRows(FormOf(matrix().layout), {padded[i].data(), 1, width, 0}, reinterpret_cast<std::byte*>(blocks[i].data()), 0);
       inputs[i] = blocks[i].data();
     }
     const int64_t stride = RowStride(matrix().rows);
@@ -124,6 +124,23 @@ RC_GTEST_PROP(Kernels, StoredBlocksKeepTheirValuesAndMultiplyAsWell, (uint32_t s
   source.Slice(source.rows - 1, 1).ReadAsFloats(last_row.data());
   RC_ASSERT(packed.Row(source.rows - 1) == last_row);
   CheckProducts(packed, seed, 0.06);
+}
+
+// A byte that holds the sum of a weight and an activation has no room to spare.
+TEST(Kernels, ActivationsAtBothEndsOfTheirRangeMultiplyExactly) {
+  InstructionSet();
+  constexpr int64_t kRows = 40;
+  constexpr int64_t kColumns = 512;
+  Values in(9, kColumns, 1);
+  for (float& value : in.values) value = value < 0 ? -1 : 1;
+  for (const DType type : {DType::kQ4Zero, DType::kQ4One, DType::kQ4K, DType::kAffine4}) {
+    const Packed packed(RandomMatrix({nullptr, 0, type, kRows, kColumns}, 1), WeightFormat::kStored);
+    const std::vector<float> together = packed.Times(in.values);
+    for (int64_t i = 0; i < 9; ++i) {
+      EXPECT_TRUE(std::ranges::equal(packed.Times(std::span(in.values).subspan(i * kColumns, kColumns)),
+                                     std::span(together).subspan(i * kRows, kRows)));
+    }
+  }
 }
 
 TEST(Kernels, RoundingErrorHoldsAtAnyMagnitude) {

@@ -136,14 +136,17 @@ void AbsorbPage(float* scores, int64_t first, int64_t last, float scale, Running
     std::fill_n(scores, kPagePositions, 0);
     return;
   }
-  std::fill(scores, scores + first, -kInfinity);
-  std::fill(scores + last, scores + kPagePositions, -kInfinity);
-  Floats top = Splat(softmax.highest);
+  if (last - first < kPagePositions) {
+    std::fill(scores, scores + first, -kInfinity);
+    std::fill(scores + last, scores + kPagePositions, -kInfinity);
+  }
+  float highest = softmax.highest;
+  Floats top = Splat(highest);
   for (int64_t i = 0; i < kPagePositions; i += kLanes) top = hn::Max(top, Load(scores + i));
-  const float highest = MaxOf(top);
 
   Floats sums = Load(softmax.sums);
-  if (highest > softmax.highest) {
+  if (!hn::AllFalse(kFloats, top > Splat(highest))) {
+    highest = MaxOf(top);
     const Floats fade = Exp(Splat((softmax.highest - highest) * scale));
     sums = sums * fade;
     for (int64_t i = 0; i < width; i += kLanes) Store(Load(weighted + i) * fade, weighted + i);

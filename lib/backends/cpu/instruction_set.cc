@@ -41,6 +41,9 @@ std::vector<Kernels> RunnableKernels() {
     if (target == HWY_NEON && HasArmDotProduct()) runnable.push_back({"neon-dot", target});
     if (target == HWY_AVX2 && HasAvxVnni()) runnable.push_back({"avx-vnni", target});
     runnable.push_back({NameOf(target), target});
+    if (target != HWY_AVX3_DL) continue;
+    // Intel's cores have no spare units for the additions that pairing costs.
+    runnable.insert(runnable.end() - (IsAmd() ? 1 : 0), {"avx512-paired", target});
   }
   return runnable;
 }

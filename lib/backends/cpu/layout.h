@@ -44,18 +44,19 @@ struct ActivationBlock {
   float scale;
   // -8 times the sum of the values, which repays the 8 that makes 4-bit weights unsigned.
   int32_t offset;
-};
-
-// One that was not mixed, for weights that may have a min to subtract.
-struct PlainBlock : ActivationBlock {
-  // Of the values times the scale.
+  // Of the values times the scale, for weights that have a min to subtract.
   float sum;
   std::array<float, 2> half_sums;
+  // What PairedDot starts from, without the offset and with it.
+  std::array<int32_t, 2> pair_starts;
 };
 
 constexpr int64_t InputBlockBytes(InputForm form) {
-  if (form == InputForm::kFloats) return kBlock * sizeof(float);
-  return form == InputForm::kMixed ? sizeof(ActivationBlock) : sizeof(PlainBlock);
+  return form == InputForm::kFloats ? kBlock * sizeof(float) : sizeof(ActivationBlock);
 }
+
+// What PairedDot adds to the weights of a block's first and second halves.
+constexpr int kFirstHalfBias = -kLowestInputLevel;
+constexpr int kSecondHalfBias = INT8_MIN - kLowestInputLevel;
 
 }  // namespace mx::cpu

@@ -53,7 +53,7 @@ void LinearRunner::Prepare(Rows in, std::span<const ExpertTask> tasks, const Pac
     inputs.row_bytes = InputRowBytes(form, in.width);
     inputs.data = prepared.memory.Reserve<std::byte>(in.count * inputs.row_bytes);
     crew_.ParallelFor(in.count, RowGrain(in.width), [&](int64_t begin, int64_t end, int) {
-      for (int64_t row = begin; row < end; ++row) QuantizeRow(form, in[row], in.width, inputs[row]);
+      QuantizeRows(form, in.Slice(begin, end - begin), inputs[begin], inputs.row_bytes);
     });
   }
   prepared.rows.clear();
@@ -114,8 +114,10 @@ void LinearRunner::ComputeHidden(const ExpertTask& task, int64_t first_input, in
       }
       Activate(weights.activation(), row, up + i * strip, width, row);
       std::fill(row + width, row + RoundUp(width, kBlock), 0);
-      QuantizeRow(form, row, width, hidden[i] + first / kBlock * InputBlockBytes(form));
     }
+    if (form == InputForm::kFloats) continue;
+    QuantizeRows(form, {gate, count, width, strip},
+                 hidden[0] + first / kBlock * InputBlockBytes(form), hidden.row_bytes);
   }
 }
 

@@ -22,14 +22,16 @@ constexpr int64_t kPrefetchDistance = 4096;
 template <class Format>
 struct TileShape {
   static constexpr bool kManyRegisters = kLanes >= 16;
-  static constexpr bool kWhole = QuantizedFormat<Format> || PlainFormat<Format>;
+  static constexpr bool kWhole = BlockFormat<Format>;
   static constexpr int kPanels = kManyRegisters && !kWhole ? 4 : 2;
   static constexpr int kInputs = kLanes < 8 ? 2 : !kManyRegisters && kWhole ? 4 : 6;
   // The panels that a lone input reads at once. Zen 3 needs four streams to fill its memory bus,
   // while Zen 5 is fastest with one; floats take two, to hide the latency of their one sum each.
   static constexpr int kStreams = !kManyRegisters ? 4 : (kWhole ? 1 : 2);
+  // So few inputs are not worth opening blocks for.
+  static constexpr int kStreamingInputs = kManyRegisters && kWhole ? 3 : 1;
   // This many columns of the tile's panels stay in cache while all inputs pass over them.
-  static constexpr int64_t kColumns = PlainFormat<Format> ? 512 : (kWhole ? 4096 : 1024);
+  static constexpr int64_t kColumns = kWhole ? 512 : 1024;
 };
 
 struct Tile {
@@ -49,56 +51,99 @@ struct Tile {
   int64_t prefetch_bytes;
 };
 
-template <class Dot, class Input, int kPanels, int kInputs>
-HWY_INLINE void AddStep(const Ints (&weights)[kPanels], const Input* (&inputs)[kInputs], int step,
-                        Ints (&dots)[kPanels][kInputs]) {
-  MX_UNROLL
-  for (int i = 0; i < kInputs; ++i) {
-    int32_t four_values = 0;
-    std::memcpy(&four_values, &inputs[i]->values[size_t{4} * step], 4);
-    const Ints activations = hn::Set(kInts, four_values);
+// Fetches one block's share.
+template <int kPanels>
+HWY_INLINE void Prefetch(const Tile& tile, const std::byte*& ahead) {
+  for (int64_t line = 0; line < tile.prefetch_bytes; line += kCacheLine) {
     MX_UNROLL
-    for (int p = 0; p < kPanels; ++p) dots[p][i] = Dot::Add(dots[p][i], weights[p], activations);
+    for (int p = 0; p < kPanels; ++p) __builtin_prefetch(ahead + line + p * tile.prefetch_gap);
   }
+  ahead += tile.prefetch_bytes;
 }
 
-// Adds the columns of one block that share a scale.
-template <class Format, int kPanels, int kInputs>
-HWY_INLINE void AddGroup(const Tile& tile, int64_t block, int half,
-                         Floats (&sums)[kPanels][kInputs]) {
-  using Dot = typename Format::Dot;
-  using Block = typename Format::Block;
-  constexpr BlockKind kKind = Block::kKind;
-  const int64_t in_tile = requires { Block::kBytes; } ? block - tile.first_column / kBlock : block;
-  const PlainBlock* inputs[kInputs];
-  Ints dots[kPanels][kInputs];
-  MX_UNROLL
-  for (int i = 0; i < kInputs; ++i) {
-    inputs[i] = static_cast<const PlainBlock*>(tile.inputs[i]) + block;
-    MX_UNROLL
-    for (int p = 0; p < kPanels; ++p)
-      dots[p][i] = Dot::Start(kKind.has_min ? 0 : inputs[i]->offset);
-  }
+HWY_INLINE Ints BroadcastStep(const ActivationBlock& input, int step) {
+  int32_t four_values = 0;
+  std::memcpy(&four_values, &input.values[size_t{4} * step], 4);
+  return hn::Set(kInts, four_values);
+}
 
+// The dot products of the columns of one block that share a scale. block_of(p) gives a panel's.
+template <class Format, int kPanels, int kInputs, class BlockOf>
+HWY_INLINE void TakeDots(BlockOf block_of, const ActivationBlock* (&inputs)[kInputs], int half,
+                         Ints (&dots)[kPanels][kInputs]) {
+  using Dot = typename Format::Dot;
+  constexpr BlockKind kKind = Format::Block::kKind;
+  MX_UNROLL
+  for (int n = 0; n < kPanels * kInputs; ++n) {
+    dots[n % kPanels][n / kPanels] = Dot::Start(kKind.has_min ? 0 : inputs[n / kPanels]->offset);
+  }
   MX_UNROLL
   for (int n = 0; n < kSteps / kKind.groups; ++n) {
     const int step = half * kSteps / 2 + n;
     Ints weights[kPanels];
     MX_UNROLL
     for (int p = 0; p < kPanels; ++p) {
-      weights[p] = Dot::Prepare(Block(tile.weights + p * tile.weights_gap, in_tile).Step(step));
+      weights[p] = Format::kOpen ? block_of(p).Step(step) : Dot::Prepare(block_of(p).Step(step));
     }
-    AddStep<Dot>(weights, inputs, step, dots);
+    MX_UNROLL
+    for (int i = 0; i < kInputs; ++i) {
+      const Ints activations = BroadcastStep(*inputs[i], step);
+      MX_UNROLL
+      for (int p = 0; p < kPanels; ++p) dots[p][i] = Dot::Add(dots[p][i], weights[p], activations);
+    }
   }
+}
+
+#if HWY_TARGET == HWY_AVX3_DL
+template <class Format, int kPanels, int kInputs, class BlockOf>
+  requires Format::kPaired
+HWY_INLINE void TakeDots(BlockOf block_of, const ActivationBlock* (&inputs)[kInputs], int /*half*/,
+                         Ints (&dots)[kPanels][kInputs]) {
+  MX_UNROLL
+  for (int n = 0; n < kPanels * kInputs; ++n) {
+    const int32_t start = inputs[n / kPanels]->pair_starts[Format::Block::kKind.has_min ? 0 : 1];
+    dots[n % kPanels][n / kPanels] = block_of(n % kPanels).PairStart() + hn::Set(kInts, start);
+  }
+  MX_UNROLL
+  for (int n = 0; n < kSteps / 2 * kInputs; ++n) {
+    const int step = n / kInputs;
+    const int i = n % kInputs;
+    const Ints first = BroadcastStep(*inputs[i], step);
+    const Ints second = BroadcastStep(*inputs[i], step + kSteps / 2);
+    MX_UNROLL
+    for (int p = 0; p < kPanels; ++p) {
+      dots[p][i] = PairedDot::Add(dots[p][i], block_of(p).Step(step),
+                                  block_of(p).Step(step + kSteps / 2), first, second);
+    }
+  }
+}
+#endif
+
+template <class Format, int kPanels, int kInputs>
+HWY_INLINE void AddGroup(const Tile& tile, int64_t block, int half,
+                         Floats (&sums)[kPanels][kInputs]) {
+  using Block = typename Format::Block;
+  constexpr BlockKind kKind = Block::kKind;
+  const int64_t in_tile = Format::kOpen ? block - tile.first_column / kBlock : block;
+  const auto block_of = [&](int p) HWY_ATTR {
+    return Block(tile.weights + p * tile.weights_gap, in_tile);
+  };
+  const ActivationBlock* inputs[kInputs];
+  MX_UNROLL
+  for (int i = 0; i < kInputs; ++i) {
+    inputs[i] = static_cast<const ActivationBlock*>(tile.inputs[i]) + block;
+  }
+  Ints dots[kPanels][kInputs];
+  TakeDots<Format>(block_of, inputs, half, dots);
 
   MX_UNROLL
   for (int p = 0; p < kPanels; ++p) {
-    const Groups group = Block(tile.weights + p * tile.weights_gap, in_tile).Group(half);
+    const Groups group = block_of(p).Group(half);
     MX_UNROLL
     for (int i = 0; i < kInputs; ++i) {
-      const PlainBlock& input = *inputs[i];
+      const ActivationBlock& input = *inputs[i];
       const Floats dot =
-          hn::ConvertTo(kFloats, Dot::Finish(dots[p][i], kKind.has_min ? 0 : input.offset));
+          hn::ConvertTo(kFloats, Format::Dot::Finish(dots[p][i], kKind.has_min ? 0 : input.offset));
       sums[p][i] = hn::MulAdd(dot, group.scale * Splat(input.scale), sums[p][i]);
       if (!kKind.has_min) continue;
       const float sum = kKind.groups == 1 ? input.sum : input.half_sums[half];
@@ -107,45 +152,10 @@ HWY_INLINE void AddGroup(const Tile& tile, int64_t block, int half,
   }
 }
 
-template <PlainFormat Format, int kPanels, int kInputs>
+template <BlockFormat Format, int kPanels, int kInputs>
 HWY_INLINE void AddBlock(const Tile& tile, int64_t column, Floats (&sums)[kPanels][kInputs]) {
   AddGroup<Format>(tile, column / kBlock, 0, sums);
   if constexpr (Format::Block::kKind.groups == 2) AddGroup<Format>(tile, column / kBlock, 1, sums);
-}
-
-template <QuantizedFormat Format, int kPanels, int kInputs>
-HWY_INLINE void AddBlock(const Tile& tile, int64_t column, Floats (&sums)[kPanels][kInputs]) {
-  using Dot = typename Format::Dot;
-  const int64_t block = column / kBlock;
-  const ActivationBlock* inputs[kInputs];
-  Ints dots[kPanels][kInputs];
-  MX_UNROLL
-  for (int i = 0; i < kInputs; ++i) {
-    inputs[i] = static_cast<const ActivationBlock*>(tile.inputs[i]) + block;
-    MX_UNROLL
-    for (int p = 0; p < kPanels; ++p) dots[p][i] = Dot::Start(inputs[i]->offset);
-  }
-
-  const std::byte* values = tile.weights + Format::ValuesAt(block);
-  MX_UNROLL
-  for (int step = 0; step < kSteps; ++step) {
-    Ints weights[kPanels];
-    MX_UNROLL
-    for (int p = 0; p < kPanels; ++p) {
-      weights[p] = Dot::Prepare(Format::LoadStep(values + p * tile.weights_gap, step));
-    }
-    AddStep<Dot>(weights, inputs, step, dots);
-  }
-
-  MX_UNROLL
-  for (int p = 0; p < kPanels; ++p) {
-    const Floats scales = Format::LoadScales(tile.weights + p * tile.weights_gap, block);
-    MX_UNROLL
-    for (int i = 0; i < kInputs; ++i) {
-      const Floats dot = hn::ConvertTo(kFloats, Dot::Finish(dots[p][i], inputs[i]->offset));
-      sums[p][i] = hn::MulAdd(dot, scales * Splat(inputs[i]->scale), sums[p][i]);
-    }
-  }
 }
 
 template <class Format, int kPanels, int kInputs>
@@ -178,11 +188,7 @@ void RunTile(const Tile& tile) {
 
   const std::byte* ahead = tile.prefetch_from;
   for (int64_t column = tile.first_column; column < tile.last_column; column += kBlock) {
-    for (int64_t line = 0; line < tile.prefetch_bytes; line += kCacheLine) {
-      MX_UNROLL
-      for (int p = 0; p < kPanels; ++p) __builtin_prefetch(ahead + line + p * tile.prefetch_gap);
-    }
-    ahead += tile.prefetch_bytes;
+    Prefetch<kPanels>(tile, ahead);
     AddBlock<Format>(tile, column, sums);
   }
 
@@ -202,18 +208,22 @@ constexpr auto TileKernels(std::integer_sequence<int, kIndex...> /*inputs - 1*/)
 // Puts the columns of a tile into `opened`, where its kernel then finds them.
 using Opener = void (*)(Tile& tile, std::byte* opened);
 
-template <class Format, int kPanels>
+template <class Format, int kPanels, class Open>
 void OpenTile(Tile& tile, std::byte* opened) {
-  using Open = typename Format::Opened::Block;
+  const Tile closed = tile;  // which the stores cannot change
   const int64_t first = tile.first_column / kBlock;
-  const int64_t blocks = tile.last_column / kBlock - first;
-  for (int64_t p = 0; p < kPanels; ++p) {
-    const std::byte* panel = tile.weights + p * tile.weights_gap;
-    for (int64_t block = 0; block < blocks; ++block) {
-      Open::Write(typename Format::Block(panel, first + block),
-                  opened + (p * blocks + block) * Open::kBytes);
+  const int64_t blocks = CeilDiv(tile.last_column, kBlock) - first;
+  const std::byte* ahead = tile.prefetch_from;
+  for (int64_t block = 0; block < blocks; ++block) {
+    Prefetch<kPanels>(closed, ahead);
+    MX_UNROLL
+    for (int64_t p = 0; p < kPanels; ++p) {
+      Open::template Write<typename Format::Dot>(
+          typename Format::Block(closed.weights + p * closed.weights_gap, first + block),
+          opened + (p * blocks + block) * Open::kBytes);
     }
   }
+  tile.prefetch_from = ahead;
   tile.weights = opened;
   tile.weights_gap = blocks * Open::kBytes;
 }
@@ -233,83 +243,137 @@ struct Tiling {
   }
 };
 
-// Covers `length` panels from each of the tile's runs, which are `gap` panels apart.
-void Sweep(const Product& product, const Tiling& tiling, int64_t first_panel, int64_t length,
-           int64_t gap) {
-  // Two panels of 16 blocks, of the kind that takes the most room.
-  HWY_ALIGN std::byte opened[int64_t{2} * 16 * OpenBlock<BlockKind{4, 2, true}>::kBytes];
-  const int64_t inputs = std::ssize(product.inputs);
-  const int64_t passes = CeilDiv(inputs, std::ssize(tiling.kernels));
-  const bool streams = passes == 1 && tiling.open == nullptr;
-  const int64_t span = streams ? product.columns : tiling.columns;
-  const int64_t run_bytes =
-      kRunBlocks * ValueBits(product.layout) * kBlock / 8 + ScaleBytes(product.layout, kRunBlocks);
-  const int64_t block_bytes = CeilDiv(run_bytes * kLanes, kRunBlocks);
-
-  Tile tile{};
-  tile.column_stride = product.column_stride;
-  tile.out_gap = gap * kLanes;
-  tile.out_stride = product.out_stride;
-  if (product.contiguous) {
-    tile.prefetch_gap = gap * product.panel_stride;
-    tile.prefetch_bytes = CeilDiv(block_bytes, passes);
-  } else if (gap > 0) {
-    tile.prefetch_from = product.upcoming.data();
-    tile.prefetch_gap = std::ssize(product.upcoming) / tiling.panels;
-    tile.prefetch_bytes =
-        CeilDiv(tile.prefetch_gap, length * passes * CeilDiv(product.columns, kBlock));
+// Takes a tile over `length` panels from each of its runs, which are `gap` panels apart.
+class Sweep {
+ public:
+  Sweep(const Product& product, const Tiling& tiling, int64_t length, int64_t gap)
+      : product_(product),
+        tiling_(tiling),
+        length_(length),
+        gap_(gap),
+        passes_(CeilDiv(std::ssize(product.inputs), std::ssize(tiling.kernels))),
+        span_(passes_ == 1 && tiling.open == nullptr ? product.columns : tiling.columns),
+        band_(passes_ > kFewPasses ? kBandPanels : 1),
+        block_bytes_(BlockBytes(product.layout)),
+ lead_(kPrefetchDistance / tiling.panels + (span_ < product.columns ? span_ / kBlock * block_bytes_ : 0)) {
+    tile_.column_stride = product.column_stride;
+    tile_.out_gap = gap * kLanes;
+    tile_.out_stride = product.out_stride;
+    if (product.contiguous) {
+      tile_.prefetch_gap = gap * product.panel_stride;
+      tile_.prefetch_bytes = CeilDiv(block_bytes_, passes_ + (tiling.open != nullptr ? 1 : 0));
+    } else if (gap > 0) {
+      tile_.prefetch_from = product.upcoming.data();
+      tile_.prefetch_gap = std::ssize(product.upcoming) / tiling.panels;
+      tile_.prefetch_bytes =
+          CeilDiv(tile_.prefetch_gap, length * passes_ * CeilDiv(product.columns, kBlock));
+    }
   }
-  for (int64_t panel = first_panel; panel < first_panel + length; ++panel) {
-    for (tile.first_column = 0; tile.first_column < product.columns; tile.first_column += span) {
-      tile.weights = product.weights + panel * product.panel_stride;
-      tile.weights_gap = gap * product.panel_stride;
-      tile.last_column = std::min(tile.first_column + span, product.columns);
-      tile.accumulate = product.accumulate || tile.first_column > 0;
-      const int64_t blocks = CeilDiv(tile.last_column - tile.first_column, kBlock);
-      if (product.contiguous) {
-        // One pass runs just behind its prefetches. Several share out fetching the next span.
-        tile.prefetch_from = tile.weights + tile.first_column / kBlock * block_bytes +
-                             (streams ? kPrefetchDistance / tiling.panels : blocks * block_bytes);
-      }
-      if (tiling.open != nullptr) tiling.open(tile, opened);
-      for (int64_t pass = 0, done = 0; pass < passes; ++pass) {
-        const int64_t count = inputs / passes + (pass < inputs % passes ? 1 : 0);
-        tile.inputs = &product.inputs[done];
-        tile.out = product.out + done * product.out_stride + panel * kLanes;
-        tiling.kernels[count - 1](tile);
-        tile.prefetch_from += blocks * tile.prefetch_bytes;
-        done += count;
+
+  // A band of panels shares each span of the inputs while that is in cache.
+  void Run(int64_t first_panel) {
+    const int64_t last_panel = first_panel + length_;
+    for (int64_t first = first_panel; first < last_panel; first += band_) {
+      const int64_t last = std::min(first + band_, last_panel);
+      for (int64_t column = 0; column < product_.columns; column += span_) {
+        for (int64_t panel = first; panel < last; ++panel) {
+          const std::byte* next = panel + 1 < last                    ? At(panel + 1, column)
+                                  : column + span_ < product_.columns ? At(first, column + span_)
+                                                                      : At(last, 0);
+          // A few passes run just behind their prefetches. More share out fetching the next span.
+          if (passes_ <= kFewPasses) next = At(panel, column) + lead_;
+          if (product_.contiguous) tile_.prefetch_from = next;
+          RunSpan(panel, column);
+        }
       }
     }
   }
-}
+
+ private:
+  static constexpr int64_t kFewPasses = 4;
+  static constexpr int64_t kBandPanels = 8;
+
+  static int64_t BlockBytes(Layout layout) {
+    const int64_t run_bytes =
+        kRunBlocks * ValueBits(layout) * kBlock / 8 + ScaleBytes(layout, kRunBlocks);
+    return CeilDiv(run_bytes * kLanes, kRunBlocks);
+  }
+
+  const std::byte* At(int64_t panel, int64_t column) const {
+    return product_.weights + panel * product_.panel_stride + column / kBlock * block_bytes_;
+  }
+
+  void RunSpan(int64_t panel, int64_t column) {
+    // Two panels of 16 blocks, of the kind that takes the most room.
+    HWY_ALIGN std::byte opened[int64_t{2} * 16 * OpenBlock<BlockKind{4, 2, true}, false>::kBytes];
+    tile_.weights = At(panel, 0);
+    tile_.weights_gap = gap_ * product_.panel_stride;
+    tile_.first_column = column;
+    tile_.last_column = std::min(column + span_, product_.columns);
+    tile_.accumulate = product_.accumulate || column > 0;
+    if (tiling_.open != nullptr) tiling_.open(tile_, opened);
+
+    const int64_t blocks = CeilDiv(tile_.last_column - column, kBlock);
+    const int64_t each = std::ssize(product_.inputs) / passes_;
+    const int64_t longer = std::ssize(product_.inputs) % passes_;
+    for (int64_t pass = 0, done = 0; pass < passes_; ++pass) {
+      const int64_t count = each + (pass < longer ? 1 : 0);
+      tile_.inputs = &product_.inputs[done];
+      tile_.out = product_.out + done * product_.out_stride + panel * kLanes;
+      tiling_.kernels[count - 1](tile_);
+      tile_.prefetch_from += blocks * tile_.prefetch_bytes;
+      done += count;
+    }
+  }
+
+  const Product& product_;
+  const Tiling& tiling_;
+  int64_t length_;
+  int64_t gap_;
+  int64_t passes_;
+  int64_t span_;
+  int64_t band_;
+  int64_t block_bytes_;
+  int64_t lead_;
+  Tile tile_{};
+};
 
 template <class Format>
 struct MultiplyAs {
   using Shape = TileShape<Format>;
 
-  static Tiling ForSeveral() {
-    if constexpr (PlainFormat<Format>) {
-      return Tiling::Of<typename Format::Opened, Shape::kPanels, Shape::kInputs>(
-          OpenTile<Format, Shape::kPanels>);
+  template <bool kPaired>
+  static Tiling Opening() {
+    using Opened = typename Format::template Opened<kPaired>;
+    return Tiling::Of<Opened, Shape::kPanels, Shape::kInputs>(
+        OpenTile<Format, Shape::kPanels, typename Opened::Block>);
+  }
+
+  static Tiling TilingFor(size_t inputs) {
+    if (inputs <= Shape::kStreamingInputs) return Tiling::Of<Format, Shape::kStreams, Shape::kStreamingInputs>();
+    if constexpr (BlockFormat<Format>) {
+      if constexpr (Format::kCanPair) {
+        static const bool pairs = InstructionSet() == std::string_view("avx512-paired");
+        if (pairs) return Opening<true>();
+      }
+      return Opening<false>();
     } else {
       return Tiling::Of<Format, Shape::kPanels, Shape::kInputs>();
     }
   }
 
   static void Run(const Product& product) {
-    const Tiling tiling =
-        product.inputs.size() == 1 ? Tiling::Of<Format, Shape::kStreams, 1>() : ForSeveral();
+    const Tiling tiling = TilingFor(product.inputs.size());
     const int64_t length = product.panels / tiling.panels;
     const int64_t rest = product.panels % tiling.panels;
-    Sweep(product, tiling, 0, length, length);
+    Sweep(product, tiling, length, length).Run(0);
     if (rest == 0) return;
     // There are too many types of block for each to have kernels for the odd panel. With no gap, a
     // tile does it more than once.
-    if constexpr (PlainFormat<Format>) {
-      Sweep(product, tiling, product.panels - rest, rest, 0);
+    if constexpr (BlockFormat<Format>) {
+      Sweep(product, tiling, rest, 0).Run(product.panels - rest);
     } else {
-      Sweep(product, Tiling::Of<Format, 1, Shape::kInputs>(), product.panels - rest, rest, 0);
+      Sweep(product, Tiling::Of<Format, 1, Shape::kInputs>(), rest, 0).Run(product.panels - rest);
     }
   }
 };
@@ -370,10 +434,10 @@ void MultiplySparse(const PackedMatrix& matrix, int64_t first, int64_t last, con
 }
 
 void MultiplyProduct(const Product& product) {
-  if (FormOf(product.layout) == InputForm::kPlain) {
-    return WithBlocks<MultiplyAs>(TypeOf(product.layout), product);
-  }
-  WithFormat<MultiplyAs>(product.layout, product);
+  if (product.layout == Layout::kF32) return MultiplyAs<F32>::Run(product);
+  if (product.layout == Layout::kF16) return MultiplyAs<F16>::Run(product);
+  if (product.layout == Layout::kBF16) return MultiplyAs<BF16>::Run(product);
+  WithBlocks<MultiplyAs>(product.layout, product);
 }
 
 void MultiplyBytes(const Product& product) { MultiplyAs<SignedBytes>::Run(product); }

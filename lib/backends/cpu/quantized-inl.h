@@ -120,6 +120,34 @@ struct NativeDot : BasicDot<kBits> {
 };
 #endif
 
+#if HWY_TARGET == HWY_AVX3_DL
+// Winograd's inner product, for weights of 4 bits: (w1 + a2)(w2 + a1) is w1 a1 + w2 a2, plus a term
+// of the weights alone and one of the activations alone. That trades half of the multiplications
+// for additions, which AMD's cores run beside them. The sums are still exact.
+struct PairedDot {
+  static HWY_INLINE Ints AddBytes(Ints a, Ints b) { return Ints{_mm512_add_epi8(a.raw, b.raw)}; }
+
+  // Makes the first operand unsigned and the second signed, and returns what to start from.
+  static HWY_INLINE Ints Prepare(Ints (&steps)[kSteps]) {
+    Ints product = hn::Zero(kInts);
+    MX_UNROLL
+    for (int step = 0; step < kSteps / 2; ++step) {
+      Ints& second = steps[step + kSteps / 2];
+      steps[step] = AddBytes(steps[step], Ints{_mm512_set1_epi8(kFirstHalfBias)});
+      second = AddBytes(second, Ints{_mm512_set1_epi8(kSecondHalfBias)});
+      product = NativeDot<4>::Add(product, steps[step], second);
+    }
+    return hn::Neg(product);
+  }
+
+  static HWY_INLINE Ints Add(Ints sum, Ints first_weights, Ints second_weights, Ints first_inputs,
+                             Ints second_inputs) {
+    return NativeDot<4>::Add(sum, AddBytes(first_weights, second_inputs),
+                             AddBytes(second_weights, first_inputs));
+  }
+};
+#endif
+
 template <template <int> class DotProduct>
 struct DotKind {
   template <int kBits>
@@ -172,9 +200,8 @@ HWY_INLINE Floats DecodeScale(Ints top_byte, Ints base) {
 // A mixed weight is scale * (stored value - kZero). A panel is a vector of its rows' bases; then,
 // for every four blocks, a vector of their scales and the blocks' values. Each lane of those holds
 // a step's four columns; with 4 bits, one step is in the low nibbles and the next in the high.
-template <int kBitWidth, class DotProduct = BasicDot<kBitWidth>>
+template <int kBitWidth>
 struct Quantized {
-  using Dot = DotProduct;
   static constexpr int kBits = kBitWidth;
   static constexpr int kZero = kBits == 4 ? 8 : 0;
 
@@ -201,13 +228,6 @@ struct Quantized {
 template <class Format>
 concept QuantizedFormat = requires { Format::kBits; };
 
-template <template <class> class Job, int kBits, class... Arguments>
-void WithQuantized(const Arguments&... arguments) {
-  WithDot([&]<class Dot>(Dot) {
-    Job<Quantized<kBits, typename Dot::template Of<kBits>>>::Run(arguments...);
-  });
-}
-
 // Calls Job<Format>::Run(arguments...) with the type that describes `layout`, which must not be
 // a checkpoint's own blocks.
 template <template <class> class Job, class... Arguments>
@@ -220,9 +240,9 @@ void WithFormat(Layout layout, const Arguments&... arguments) {
     case Layout::kBF16:
       return Job<BF16>::Run(arguments...);
     case Layout::kQ8:
-      return WithQuantized<Job, 8>(arguments...);
+      return Job<Quantized<8>>::Run(arguments...);
     case Layout::kQ4:
-      return WithQuantized<Job, 4>(arguments...);
+      return Job<Quantized<4>>::Run(arguments...);
   }
 }
 

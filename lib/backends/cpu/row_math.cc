@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/row_math.cc"
@@ -25,45 +26,116 @@ HWY_INLINE Floats MixLanes(Floats values) {
   return values;
 }
 
-template <class Block>
-void QuantizeBlocks(const float* in, int64_t width, Block* out) {
-  constexpr bool kMixes = std::is_same_v<Block, ActivationBlock>;
-  constexpr int kVectors = kBlock / kLanes;
-  const hn::Rebind<int8_t, decltype(kInts)> bytes;
-  for (const float* end = in + width; in < end; in += kBlock, ++out) {
-    Floats block[kVectors];
-    for (int v = 0; v < kVectors; ++v)
-      block[v] = kMixes ? MixLanes(Load(in + v * kLanes)) : Load(in + v * kLanes);
-    if (kMixes) MixVectors(block);
-    Ints largest = hn::Zero(kInts);
-    for (const Floats values : block) largest = hn::Max(largest, MagnitudeBits(values));
-    const Floats magnitude = hn::BitCast(kFloats, hn::MaxOfLanes(kInts, largest));
-    // The reciprocal of anything smaller would overflow.
-    const Floats stretch = hn::IfThenElseZero(magnitude > Splat(1e-30F), Splat(127) / magnitude);
+// Lane i of the result is all the lanes of vectors[i], combined.
+template <class Combine>
+HWY_INLINE Ints ReduceEach(Ints (&vectors)[kLanes], [[maybe_unused]] Combine combine) {
+#if HWY_TARGET != HWY_SCALAR
+  MX_UNROLL
+  for (int64_t count = kLanes / 2; count > 0; count /= 2) {
+    MX_UNROLL
+    for (int64_t i = 0; i < count; ++i) {
+      vectors[i] = combine(hn::ConcatEven(kInts, vectors[2 * i + 1], vectors[2 * i]),
+                           hn::ConcatOdd(kInts, vectors[2 * i + 1], vectors[2 * i]));
+    }
+  }
+#endif
+  return vectors[0];
+}
 
-    Ints halves[] = {hn::Zero(kInts), hn::Zero(kInts)};
-    for (int v = 0; v < kVectors; ++v) {
-      const Floats scaled = block[v] * stretch;
-      const Ints rounded = hn::NearestInt(hn::IfThenZeroElse(hn::IsNaN(scaled), scaled));
-      hn::StoreU(hn::DemoteTo(bytes, rounded), bytes, &out->values[v * kLanes]);
-      halves[2 * v / kVectors] = halves[2 * v / kVectors] + rounded;
+constexpr int kBlockVectors = kBlock / kLanes;
+using BlockOfFloats = Floats[kBlockVectors];
+
+// For each block, the value that goes on the highest level.
+HWY_INLINE Floats TopsOf(const BlockOfFloats (&blocks)[kLanes]) {
+  // As integers, magnitudes keep their order and a NaN stays on top.
+  Ints above[kLanes];
+  Ints below[kLanes];
+  for (int64_t b = 0; b < kLanes; ++b) {
+    above[b] = below[b] = hn::Zero(kInts);
+    for (const Floats values : blocks[b]) {
+      above[b] = hn::Max(above[b], hn::BitCast(kInts, values));
+      below[b] = hn::Max(below[b], hn::BitCast(kInts, values) ^ hn::SignBit(kInts));
     }
-    const int32_t sum = hn::GetLane(hn::SumOfLanes(kInts, halves[0] + halves[1]));
-    out->scale = hn::GetLane(magnitude) * (1.0F / 127);
-    out->offset = -8 * sum;
-    if constexpr (!kMixes) {
-      const int32_t first = hn::GetLane(hn::SumOfLanes(kInts, halves[0]));
-      out->sum = out->scale * static_cast<float>(sum);
-      out->half_sums = {out->scale * static_cast<float>(first),
-                        out->scale * static_cast<float>(sum - first)};
+  }
+  const auto larger = [](Ints a, Ints b) HWY_ATTR { return hn::Max(a, b); };
+  const Ints up = ReduceEach(above, larger);
+  const Ints down = ReduceEach(below, larger);
+  const Floats lesser = hn::BitCast(kFloats, hn::Min(up, down)) * Splat(kInputLevelRatio);
+  const Ints magnitude = hn::Max(hn::Max(up, down), MagnitudeBits(lesser));
+  return hn::BitCast(kFloats, magnitude | hn::IfThenElseZero(down > up, hn::SignBit(kInts)));
+}
+
+// Rounds a block for each lane, so that finding their scales and sums takes whole vectors.
+void QuantizeBlocks(const BlockOfFloats (&blocks)[kLanes], std::span<ActivationBlock* const> out) {
+  const Floats tops = TopsOf(blocks);
+  HWY_ALIGN float stretches[kLanes];
+  HWY_ALIGN float scales[kLanes];
+  // The reciprocal of anything smaller would overflow.
+  Store(hn::IfThenElseZero(hn::Abs(tops) > Splat(1e-30F), Splat(kHighestInputLevel) / tops),
+        stretches);
+  Store(tops * Splat(1.0F / kHighestInputLevel), scales);
+
+  // Of the first half, of the second, and of their products.
+  Ints terms[3][kLanes];
+  const hn::Rebind<int8_t, decltype(kInts)> bytes;
+  for (size_t b = 0; b < kLanes; ++b) {
+    const auto round = [&](int64_t v) HWY_ATTR {
+      const Floats scaled = blocks[b][v] * Splat(stretches[b]);
+      const Ints levels = hn::NearestInt(hn::IfThenZeroElse(hn::IsNaN(scaled), scaled));
+      hn::StoreU(hn::DemoteTo(bytes, levels), bytes, &out[b]->values[v * kLanes]);
+      return levels;
+    };
+    Ints firsts = hn::Zero(kInts);
+    Ints seconds = firsts;
+    Ints products = firsts;
+    for (int v = 0; v < kBlockVectors / 2 && b < out.size(); ++v) {
+      const Ints first = round(v);
+      const Ints second = round(v + kBlockVectors / 2);
+      firsts = firsts + first;
+      seconds = seconds + second;
+      products = products + hn::Mul(first, second);
     }
+    terms[0][b] = firsts;
+    terms[1][b] = seconds;
+    terms[2][b] = products;
+  }
+  HWY_ALIGN int32_t sums[3][kLanes];
+  for (int i = 0; i < 3; ++i) {
+    hn::Store(ReduceEach(terms[i], [](Ints a, Ints b) HWY_ATTR { return a + b; }), kInts, sums[i]);
+  }
+
+  for (size_t b = 0; b < out.size(); ++b) {
+    const int32_t first = sums[0][b];
+    const int32_t second = sums[1][b];
+    const int32_t pair_start = -sums[2][b] - kFirstHalfBias * first - kSecondHalfBias * second;
+    ActivationBlock& block = *out[b];
+    block.scale = scales[b];
+    block.offset = -8 * (first + second);
+    block.sum = scales[b] * static_cast<float>(first + second);
+    block.half_sums = {scales[b] * static_cast<float>(first),
+                       scales[b] * static_cast<float>(second)};
+    block.pair_starts = {pair_start, pair_start + block.offset};
   }
 }
 
-void QuantizeRow(InputForm form, const float* in, int64_t width, void* out) {
-  if (form == InputForm::kMixed)
-    return QuantizeBlocks(in, width, static_cast<ActivationBlock*>(out));
-  QuantizeBlocks(in, width, static_cast<PlainBlock*>(out));
+void QuantizeRows(InputForm form, const Rows& in, std::byte* out, int64_t out_stride) {
+  BlockOfFloats blocks[kLanes] = {};
+  std::array<ActivationBlock*, kLanes> places{};
+  size_t count = 0;
+  for (int64_t row = 0; row < in.count; ++row) {
+    auto* place = reinterpret_cast<ActivationBlock*>(out + row * out_stride);
+    for (const float* from = in[row]; from < in[row] + in.width; from += kBlock) {
+      for (int v = 0; v < kBlockVectors; ++v) blocks[count][v] = Load(from + v * kLanes);
+      if (form == InputForm::kMixed) {
+        for (Floats& values : blocks[count]) values = MixLanes(values);
+        MixVectors(blocks[count]);
+      }
+      __builtin_prefetch(&place->pair_starts);
+      places[count++] = place++;
+      if (count == kLanes) QuantizeBlocks(blocks, std::span(places).first(std::exchange(count, 0)));
+    }
+  }
+  if (count > 0) QuantizeBlocks(blocks, std::span(places).first(count));
 }
 
 void RmsNorm(const float* in, const float* weight, int64_t width, float epsilon, float* out) {
@@ -187,7 +259,7 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace mx::cpu {
 
-HWY_EXPORT(QuantizeRow);
+HWY_EXPORT(QuantizeRows);
 HWY_EXPORT(RmsNorm);
 HWY_EXPORT(AddScaled);
 HWY_EXPORT(MixBlocks);
@@ -197,8 +269,8 @@ HWY_EXPORT(AllFinite);
 HWY_EXPORT(Highest);
 HWY_EXPORT(Exponentiate);
 
-void QuantizeRow(InputForm form, const float* in, int64_t width, void* out) {
-  HWY_DYNAMIC_DISPATCH(QuantizeRow)(form, in, width, out);
+void QuantizeRows(InputForm form, const Rows& in, std::byte* out, int64_t out_stride) {
+  HWY_DYNAMIC_DISPATCH(QuantizeRows)(form, in, out, out_stride);
 }
 
 void RmsNorm(const float* in, const float* weight, int64_t width, float epsilon, float* out) {

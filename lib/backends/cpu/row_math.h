@@ -10,8 +10,8 @@ namespace mx::cpu {
 
 // These read and write the padding that fills a row of activations to whole blocks.
 
-// Writes ActivationBlocks or PlainBlocks.
-void QuantizeRow(InputForm form, const float* in, int64_t width, void* out);
+// Writes rows of ActivationBlocks, `out_stride` bytes apart.
+void QuantizeRows(InputForm form, const Rows& in, std::byte* out, int64_t out_stride);
 void RmsNorm(const float* in, const float* weight, int64_t width, float epsilon, float* out);
 // total += scale * in
 void AddScaled(const float* in, float scale, int64_t width, float* total);

@@ -10,10 +10,9 @@
 #include <cstdint>
 #include <cstring>
 #include <limits>
+#include <numbers>
 
 #include <hwy/highway.h>
-
-#include <hwy/contrib/math/math-inl.h>
 
 #undef MX_UNROLL
 #define MX_UNROLL _Pragma("GCC unroll 32")
@@ -41,12 +40,23 @@ HWY_INLINE float MaxOf(Floats values) { return hn::GetLane(hn::MaxOfLanes(kFloat
 // Magnitudes as integers, which order as the floats do and keep a NaN on top.
 HWY_INLINE Ints MagnitudeBits(Floats values) { return hn::BitCast(kInts, hn::Abs(values)); }
 
-// For x up to 0. Results near the denormals, which are slow, become 0.
+// For x up to 0, in half the instructions of Highway's, which also turns NaN into 0. Results near
+// the denormals, which are slow, become 0.
 HWY_INLINE Floats Exp(Floats x) {
-  const auto negligible = x < Splat(-60);
-  x = hn::IfThenZeroElse(negligible, x);
-  // Highway's own turns NaN into 0.
-  return hn::IfThenZeroElse(negligible, hn::IfThenElse(hn::IsNaN(x), x, hn::Exp(kFloats, x)));
+  // Adding this rounds to a whole number, and leaves that in the low bits as a biased exponent.
+  const Floats rounder = Splat(0x1.8p23F + 127);
+  const Floats exponent = hn::MulAdd(x, Splat(std::numbers::log2e_v<float>), rounder);
+  const Floats doublings = exponent - rounder;
+  constexpr float kShortLn2 = 0x1.63p-1F;  // its products are exact
+  Floats rest = hn::NegMulAdd(doublings, Splat(kShortLn2), x);
+  rest = hn::NegMulAdd(doublings, Splat(static_cast<float>(std::numbers::ln2 - kShortLn2)), rest);
+  Floats series = Splat(1.0F / 720);
+  MX_UNROLL
+  for (const float term : {1.0F / 120, 1.0F / 24, 1.0F / 6, 0.5F, 1.0F, 1.0F}) {
+    series = hn::MulAdd(series, rest, Splat(term));
+  }
+  const Floats power = hn::BitCast(kFloats, hn::ShiftLeft<23>(hn::BitCast(kInts, exponent)));
+  return hn::IfThenZeroElse(x < Splat(-60), series * power);
 }
 
 // The floating-point types that weights and the KV cache are kept in.

@@ -1,5 +1,4 @@
-// Panels of a checkpoint's own blocks. Such a panel is its rows' common form (see dtype.h),
-// interleaved word by word.
+// A panel's blocks, as the integer kernels read them.
 #if defined(MX_BACKENDS_CPU_STORED_BLOCKS_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef MX_BACKENDS_CPU_STORED_BLOCKS_INL_H
 #undef MX_BACKENDS_CPU_STORED_BLOCKS_INL_H
@@ -36,6 +35,8 @@ struct BlockKind {
   }
 };
 
+// One of a checkpoint's own. Their panel is its rows' common form (see dtype.h), interleaved word
+// by word.
 template <DType kType>
 class StoredBlock {
  public:
@@ -126,35 +127,66 @@ class StoredBlock {
   const std::byte* levels_;
 };
 
-// A block with its levels as bytes and its scales as floats. Several inputs share the work of
-// opening it, and all types of a kind share their kernels.
-template <BlockKind kOfKind>
+template <int kBits>
+class MixedBlock {
+ public:
+  static constexpr BlockKind kKind = {kBits, 1, false};
+
+  HWY_INLINE MixedBlock(const std::byte* panel, int64_t block) : panel_(panel), block_(block) {}
+
+  HWY_INLINE Ints Step(int step) const {
+    return Format::LoadStep(panel_ + Format::ValuesAt(block_), step);
+  }
+  HWY_INLINE Groups Group(int /*half*/) const {
+    return {Format::LoadScales(panel_, block_), Splat(0)};
+  }
+
+ private:
+  using Format = Quantized<kBits>;
+
+  const std::byte* panel_;
+  int64_t block_;
+};
+
+// A block with its levels as bytes, ready for its dot product, and its scales as floats. Several
+// inputs share the work of opening it, and all types of a kind share their kernels.
+template <BlockKind kOfKind, bool kForPairedDot>
 class OpenBlock {
  public:
   static constexpr BlockKind kKind = kOfKind;
+  static constexpr bool kPaired = kForPairedDot;
   static constexpr int kGroupVectors = kKind.has_min ? 2 : 1;
-  static constexpr int64_t kBytes = (kSteps + kKind.groups * kGroupVectors) * kVectorBytes;
+  static constexpr int kPairStartAt = kSteps + kKind.groups * kGroupVectors;
+  static constexpr int64_t kBytes = (kPairStartAt + (kPaired ? 1 : 0)) * kVectorBytes;
 
   HWY_INLINE OpenBlock(const std::byte* panel, int64_t block) : words_(panel + block * kBytes) {}
 
   HWY_INLINE Ints Step(int step) const { return LoadWord(words_, step); }
+  HWY_INLINE Ints PairStart() const { return LoadWord(words_, kPairStartAt); }
   HWY_INLINE Groups Group(int half) const {
     const int at = kSteps + half * kGroupVectors;
     return {hn::BitCast(kFloats, LoadWord(words_, at)),
             hn::BitCast(kFloats, LoadWord(words_, at + kGroupVectors - 1))};
   }
 
-  template <class Stored>
-  static HWY_INLINE void Write(const Stored& block, std::byte* to) {
-    auto* out = reinterpret_cast<float*>(to);
+  template <class Dot, class Closed>
+  static HWY_INLINE void Write(const Closed& block, std::byte* to) {
+    const auto store = [to](int index, auto word) HWY_ATTR {
+      Store(hn::BitCast(kFloats, word), reinterpret_cast<float*>(to + index * kVectorBytes));
+    };
+    Ints steps[kSteps];
     MX_UNROLL
-    for (int step = 0; step < kSteps; ++step, out += kLanes)
-      Store(hn::BitCast(kFloats, block.Step(step)), out);
+    for (int step = 0; step < kSteps; ++step) steps[step] = Dot::Prepare(block.Step(step));
+#if HWY_TARGET == HWY_AVX3_DL
+    if (kPaired) store(kPairStartAt, PairedDot::Prepare(steps));
+#endif
     MX_UNROLL
-    for (int half = 0; half < kKind.groups; ++half, out += kGroupVectors * kLanes) {
+    for (int step = 0; step < kSteps; ++step) store(step, steps[step]);
+    MX_UNROLL
+    for (int half = 0; half < kKind.groups; ++half) {
       const Groups group = block.Group(half);
-      Store(group.scale, out);
-      if (kKind.has_min) Store(group.min, out + kLanes);
+      store(kSteps + half * kGroupVectors, group.scale);
+      if (kKind.has_min) store(kSteps + half * kGroupVectors + 1, group.min);
     }
   }
 
@@ -162,30 +194,39 @@ class OpenBlock {
   const std::byte* words_;
 };
 
-// The format of a panel of either kind of block.
+// The format of a panel of any kind of block.
 template <class BlockType, class DotProduct>
 struct PanelOf {
   using Block = BlockType;
   using Dot = typename DotProduct::template Of<Block::kKind.dot_bits>;
-  using Opened = PanelOf<OpenBlock<Block::kKind>, DotProduct>;
+  template <bool kPaired>
+  using Opened = PanelOf<OpenBlock<Block::kKind, kPaired>, DotProduct>;
+
+  static constexpr bool kOpen = requires { Block::kPaired; };
+  static constexpr bool kPaired = requires { requires Block::kPaired; };
+  static constexpr bool kCanPair = HWY_TARGET == HWY_AVX3_DL && Block::kKind.dot_bits == 4 &&
+                                   Block::kKind.groups == 1 &&
+                                   !requires { requires Block::kScheme.bits > 4; };
 };
 
 template <class Format>
-concept PlainFormat = requires { typename Format::Block; };
+concept BlockFormat = requires { typename Format::Block; };
 
 template <template <class> class Job, class Dot, class... Arguments>
-void WithBlocksAndDot(DType type, const Arguments&... arguments) {
+void WithBlocksAndDot(Layout layout, const Arguments&... arguments) {
+  if (layout == Layout::kQ8) return Job<PanelOf<MixedBlock<8>, Dot>>::Run(arguments...);
+  if (layout == Layout::kQ4) return Job<PanelOf<MixedBlock<4>, Dot>>::Run(arguments...);
   constexpr auto kFirst = static_cast<size_t>(DType::kQ4Zero);
   static constexpr auto kJobs = []<size_t... kIndex>(std::index_sequence<kIndex...>) {
     return std::array{&Job<PanelOf<StoredBlock<static_cast<DType>(kFirst + kIndex)>, Dot>>::Run...};
   }(std::make_index_sequence<kDTypes.size() - kFirst>());
-  kJobs[static_cast<size_t>(type) - kFirst](arguments...);
+  kJobs[static_cast<size_t>(layout) - kFirst](arguments...);
 }
 
-// As WithFormat, for a type that has blocks.
+// As WithFormat, for a layout that has blocks.
 template <template <class> class Job, class... Arguments>
-void WithBlocks(DType type, const Arguments&... arguments) {
-  WithDot([&]<class Dot>(Dot) { WithBlocksAndDot<Job, Dot>(type, arguments...); });
+void WithBlocks(Layout layout, const Arguments&... arguments) {
+  WithDot([&]<class Dot>(Dot) { WithBlocksAndDot<Job, Dot>(layout, arguments...); });
 }
 
 }  // namespace mx::cpu::HWY_NAMESPACE

@@ -29,11 +29,18 @@ __global__ void QuantizeRows(Arguments<Quantizing> task) {
   LoadBlock(task.in[blockIdx.x] + block * kBlock, values);
   if (task.mixes != 0) Mix(values);
   // As integers, magnitudes keep their order and a NaN stays on top.
-  unsigned largest = 0;
+  int above = 0;
+  int below = 0;
 #pragma unroll
-  for (const float value : values) largest = max(largest, __float_as_uint(fabsf(value)));
-  const float magnitude = __uint_as_float(largest);
-  const float stretch = magnitude > 1e-30F ? 127 / magnitude : 0;
+  for (const float value : values) {
+    above = max(above, static_cast<int>(__float_as_uint(value)));
+    below = max(below, static_cast<int>(__float_as_uint(value) ^ 0x80000000U));
+  }
+  const float lesser = __uint_as_float(min(above, below)) * kInputLevelRatio;
+  const float magnitude =
+      __uint_as_float(max(static_cast<unsigned>(max(above, below)), __float_as_uint(lesser)));
+  const float top = below > above ? -magnitude : magnitude;
+  const float stretch = magnitude > 1e-30F ? kHighestInputLevel / top : 0;
 
   unsigned words[8] = {};
   int sums[2] = {};
@@ -46,7 +53,7 @@ __global__ void QuantizeRows(Arguments<Quantizing> task) {
   const int64_t index = blockIdx.x * task.blocks + block;
   task.values[2 * index] = {words[0], words[1], words[2], words[3]};
   task.values[2 * index + 1] = {words[4], words[5], words[6], words[7]};
-  task.notes[index] = {magnitude * (1.0F / 127), static_cast<int16_t>(sums[0]),
+  task.notes[index] = {top * (1.0F / kHighestInputLevel), static_cast<int16_t>(sums[0]),
                        static_cast<int16_t>(sums[1])};
 }
 
