@@ -321,7 +321,9 @@ Value ApplyFilter(std::string_view name, const Value& subject, const Arguments& 
       {"int", ToInteger},
       {"items", [](Use& use) -> Value { return Pairs(use.subject); }},
       {"join",
-       [](Use& use) -> Value { return Join(Column(use, use(1, "attribute")), ToText(use(0, "d"))); }},
+       [](Use& use) -> Value {
+         return Join(Column(use, use(1, "attribute")), ToText(use(0, "d")));
+       }},
       {"last", [](Use& use) { return Subscript(use.AsItems(), int64_t{-1}, use.budget); }},
       {"length", Length},
       {"list", [](Use& use) -> Value { return use.AsItems(); }},
@@ -365,7 +367,8 @@ bool ApplyTest(std::string_view name, const Value& subject, const Arguments& arg
       {"defined", [](Use& use) -> Value { return !use.subject.Is(Kind::kUndefined); }},
       {"divisibleby", [](Use& use) -> Value { return !Remainder(use, use(0)).IsTrue(); }},
       {"even", [](Use& use) -> Value { return !Remainder(use, int64_t{2}).IsTrue(); }},
-      {"false", [](Use& use) -> Value { return use.subject.Is(Kind::kBool) && !use.subject.IsTrue(); }},
+      {"false",
+       [](Use& use) -> Value { return use.subject.Is(Kind::kBool) && !use.subject.IsTrue(); }},
       {"float", IsOneOf<Kind::kFloat>},
       {"integer", IsOneOf<Kind::kInteger, Kind::kLongInteger>},
       {"iterable", IsOneOf<Kind::kUndefined, Kind::kString, Kind::kList, Kind::kDict>},
@@ -380,7 +383,8 @@ bool ApplyTest(std::string_view name, const Value& subject, const Arguments& arg
        }},
       {"sequence", IsOneOf<Kind::kUndefined, Kind::kString, Kind::kList, Kind::kDict>},
       {"string", IsOneOf<Kind::kString>},
-      {"true", [](Use& use) -> Value { return use.subject.Is(Kind::kBool) && use.subject.IsTrue(); }},
+      {"true",
+       [](Use& use) -> Value { return use.subject.Is(Kind::kBool) && use.subject.IsTrue(); }},
       {"undefined", IsOneOf<Kind::kUndefined>},
   };
   Use use{subject, arguments, budget};
@@ -401,7 +405,8 @@ Value CallMethod(std::string_view name, const Value& subject, const Arguments& a
       {"lstrip", StripEnds<true, false>},
       {"replace", Replace},
       {"rstrip", StripEnds<false, true>},
-      {"split", [](Use& use) -> Value { return SplitSubject(use, use(0, "sep"), use(1, "maxsplit")); }},
+      {"split",
+       [](Use& use) -> Value { return SplitSubject(use, use(0, "sep"), use(1, "maxsplit")); }},
       {"startswith", HasEnd<true>},
       {"strip", StripEnds<true, true>},
       {"title", Recase<Casing::kTitle>},

@@ -36,7 +36,9 @@ class WriterOrFault {
 class ModelChatFormat final : public ChatFormat {
  public:
   ModelChatFormat(TokenSettings settings, WriterOrFault usual, WriterOrFault for_tools)
-      : settings_(std::move(settings)), usual_(std::move(usual)), for_tools_(std::move(for_tools)) {}
+      : settings_(std::move(settings)),
+        usual_(std::move(usual)),
+        for_tools_(std::move(for_tools)) {}
 
   std::shared_ptr<const ChatFormat> WithTemplate(std::string_view source) const override {
     const WriterOrFault writer([&] { return MakeTemplateWriter(settings_, source); });
@@ -98,8 +100,9 @@ std::shared_ptr<const ChatFormat> OpenFormat(std::shared_ptr<const Tokenizer> to
     CompleteSettings(settings);
     return make(templates.usual);
   });
-  const WriterOrFault for_tools =
-      templates.for_tools.empty() ? usual : WriterOrFault([&] { return make(templates.for_tools); });
+  const WriterOrFault for_tools = templates.for_tools.empty()
+                                      ? usual
+                                      : WriterOrFault([&] { return make(templates.for_tools); });
   return std::make_shared<ModelChatFormat>(settings, usual, for_tools);
 }
 
@@ -151,9 +154,9 @@ std::shared_ptr<const ChatFormat> ChatFormat::Open(std::shared_ptr<const Tokeniz
 
 std::shared_ptr<const ChatFormat> ChatFormat::OpenGguf(std::shared_ptr<const Tokenizer> tokenizer,
                                                        const Json& metadata) {
-  return chat::OpenFormat(std::move(tokenizer), metadata.Where(), [&](chat::TokenSettings& settings) {
-    return chat::ReadMetadata(metadata, settings);
-  });
+  return chat::OpenFormat(
+      std::move(tokenizer), metadata.Where(),
+      [&](chat::TokenSettings& settings) { return chat::ReadMetadata(metadata, settings); });
 }
 
 std::shared_ptr<const ChatFormat> ChatFormat::Open(std::shared_ptr<const Tokenizer> tokenizer) {

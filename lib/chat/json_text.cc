@@ -26,7 +26,8 @@ class ValueBuilder final : public nlohmann::json::json_sax_t {
   bool boolean(bool truth) override { return Add(truth); }
   bool number_integer(int64_t number) override { return Add(number); }
   bool number_unsigned(uint64_t number) override {
-    return number <= INT64_MAX ? Add(static_cast<int64_t>(number)) : AddLong(std::to_string(number));
+    return number <= INT64_MAX ? Add(static_cast<int64_t>(number))
+                               : AddLong(std::to_string(number));
   }
   bool number_float(double number, const std::string& spelling) override {
     const bool whole = spelling.find_first_not_of("-0123456789") == std::string::npos;

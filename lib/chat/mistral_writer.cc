@@ -65,7 +65,8 @@ class MistralPrompt {
 
   ChatPrompt Run() && {
     const std::vector<Turn> turns = GatherTurns();
-    const Turn* last_user = &*std::ranges::find(turns.rbegin(), turns.rend(), Role::kUser, &Turn::role);
+    const Turn* last_user =
+        &*std::ranges::find(turns.rbegin(), turns.rend(), Role::kUser, &Turn::role);
     Add(kBos);
     for (const Turn& turn : turns) {
       const bool keeps_tools = version_ > 2 || &turn > last_user;
@@ -144,7 +145,8 @@ class MistralPrompt {
         const Call& call = message->calls[i];
         Dict described = {{"name", call.name}, {"arguments", call.arguments}};
         if (version_ > 2) {
-          described.Set("id", CheckedCallId(call.id, Concat(message->place, ".tool_calls[", i, "].id")));
+          described.Set("id",
+                        CheckedCallId(call.id, Concat(message->place, ".tool_calls[", i, "].id")));
         }
         calls.emplace_back(std::move(described));
       }
@@ -162,11 +164,13 @@ class MistralPrompt {
       Value content = text.size() == 0 ? Dict() : ParseJson(text.bytes());
       if (content.Is(Value::Kind::kUndefined)) content = text;
       if (version_ > 2) {
-        const Value id = CheckedCallId(message->given["tool_call_id"], message->place + ".tool_call_id");
+        const Value id =
+            CheckedCallId(message->given["tool_call_id"], message->place + ".tool_call_id");
         Add(kResults, WriteJson(Dict{{"content", content}, {"call_id", id}}), kEndResults);
       } else {
         const Value name = message->given["name"];
-        results.emplace_back(Dict{{"name", name.IsAbsent() ? nullptr : name}, {"content", content}});
+        results.emplace_back(
+            Dict{{"name", name.IsAbsent() ? nullptr : name}, {"content", content}});
       }
     }
     if (!results.empty()) Add(kResults, WriteJson(results), kEndResults);
@@ -181,7 +185,8 @@ class MistralPrompt {
 
 class MistralWriter final : public PromptWriter {
  public:
-  MistralWriter(const std::shared_ptr<const Tokenizer>& tokenizer, int version) : version_(version) {
+  MistralWriter(const std::shared_ptr<const Tokenizer>& tokenizer, int version)
+      : version_(version) {
     // Early conversions made these ordinary tokens.
     std::vector<std::string> markers;
     for (int32_t id = kInstruction; version > 1 && id <= kEndResults; ++id) {
@@ -192,8 +197,9 @@ class MistralWriter final : public PromptWriter {
 
   ChatPrompt Write(const Request& request) const override {
     if (version_ == 1 && request.UsesTools()) {
-      Fail(Code::kUnsupported,
-           "the request uses tools, but the Mistral v1 format, which Mixtral 8x7B speaks, has none");
+      Fail(
+          Code::kUnsupported,
+          "the request uses tools, but the Mistral v1 format, which Mixtral 8x7B speaks, has none");
     }
     ChatPrompt prompt = MistralPrompt(*encoder_, version_, request).Run();
     const DemandedCall demanded = DemandCall(MistralCalls(), request);

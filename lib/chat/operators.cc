@@ -37,7 +37,8 @@ Value CalculateFloat(std::string_view operation, double left, double right) {
                         : operation == "//" ? std::floor(left / right)
                         : operation == "%"  ? left - right * std::floor(left / right)
                                             : std::pow(left, right);
-  if (!std::isfinite(result)) Fail(Code::kInvalidArgument, "'", operation, "' has no finite result");
+  if (!std::isfinite(result))
+    Fail(Code::kInvalidArgument, "'", operation, "' has no finite result");
   return result;
 }
 
@@ -78,7 +79,8 @@ bool IsSequence(const Value& value) { return value.Is(Kind::kString) || value.Is
 
 void Budget::Spend(int64_t steps) {
   spent_ += steps;
-  if (spent_ > kMaxSteps) Fail(Code::kInvalidArgument, "it passes the limit of ", kMaxSteps, " steps");
+  if (spent_ > kMaxSteps)
+    Fail(Code::kInvalidArgument, "it passes the limit of ", kMaxSteps, " steps");
 }
 
 Value Budget::SpendOn(Value value) {

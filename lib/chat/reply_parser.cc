@@ -204,7 +204,8 @@ class MarkedReplyParser final : public ReplyParser {
   Part ReadHeader() {
     const std::string header = std::exchange(header_, "");
     const size_t recipient = header.find("to=");
-    if (recipient == header.npos) return Has(header, "analysis") ? Part::kReasoning : Part::kContent;
+    if (recipient == header.npos)
+      return Has(header, "analysis") ? Part::kReasoning : Part::kContent;
     std::string_view name = std::string_view(header).substr(recipient + 3);
     if (constexpr std::string_view kGroup = "functions."; name.starts_with(kGroup)) {
       name.remove_prefix(kGroup.size());
@@ -232,7 +233,8 @@ class MarkedReplyParser final : public ReplyParser {
 
   bool AcceptCalls() {
     if (!after_name_.empty()) {
-      name_ = TrimWhitespace(std::string_view(lead_).substr(0, lead_.find(after_name_)), true, true);
+      name_ =
+          TrimWhitespace(std::string_view(lead_).substr(0, lead_.find(after_name_)), true, true);
     }
     const Value parsed = ParseJson(json_);
     const List calls = !name_.empty() ? List{Dict{{"name", Text(name_)}, {"arguments", parsed}}}
@@ -259,8 +261,8 @@ class MarkedReplyParser final : public ReplyParser {
   std::string ChooseId(const Value& call) {
     digest_.Add(WriteJson(call).bytes());
     const Value own = call["id"];
-    const bool usable = own.Is(Value::Kind::kString) && IsCallId(own.bytes()) &&
-                        ids_.insert(own.bytes()).second;
+    const bool usable =
+        own.Is(Value::Kind::kString) && IsCallId(own.bytes()) && ids_.insert(own.bytes()).second;
     return usable ? own.bytes() : MakeCallId(digest_.value());
   }
 
@@ -313,7 +315,8 @@ class MarkedReplyParser final : public ReplyParser {
 }  // namespace
 
 std::unique_ptr<ReplyParser> MakeReplyParser(std::shared_ptr<const PromptEncoder> encoder,
-                                             const ReplyGrammar& grammar, const ChatPrompt& prompt) {
+                                             const ReplyGrammar& grammar,
+                                             const ChatPrompt& prompt) {
   return std::make_unique<MarkedReplyParser>(std::move(encoder), grammar, prompt);
 }
 

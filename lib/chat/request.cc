@@ -52,7 +52,8 @@ struct Field {
 
 // The `function` of a tool, a call or a tool_choice.
 Field ReadFunction(const Field& owner) {
-  if (owner["type"] && !Equal(owner["type"].value, "function")) owner["type"].Reject("\"function\"");
+  if (owner["type"] && !Equal(owner["type"].value, "function"))
+    owner["type"].Reject("\"function\"");
   Field function = owner["function"];
   if (!IsFunctionName(function["name"].Require(Kind::kString, "a string").bytes())) {
     function["name"].Reject("1 to 128 letters, digits, and marks out of _-.:/");
@@ -141,7 +142,8 @@ Request Request::Parse(std::string_view json) {
   const Field root{parsed.Is(Kind::kList) ? Dict{{"messages", parsed}} : parsed, ""};
 
   Request request;
-  root["messages"].ForEachItem([&](const Field& each) { request.messages.push_back(ReadMessage(each)); });
+  root["messages"].ForEachItem(
+      [&](const Field& each) { request.messages.push_back(ReadMessage(each)); });
   if (request.messages.empty()) root["messages"].Reject("a list of at least one message");
   request.add_generation_prompt = root["add_generation_prompt"].BoolOr(true);
   request.parallel_calls = root["parallel_tool_calls"].BoolOr(true);

@@ -9,7 +9,6 @@
 
 namespace mx::chat {
 
-
 // A statement or an expression. The comments list its parts.
 struct Node {
   enum class Type : uint8_t {

@@ -133,10 +133,11 @@ Hardware::Devices Hardware::OpenMemoryDevices(WeightFormat format) {
   int next_gpu = 0;
   Devices devices;
   for (const DeviceRequest& request : requests_) {
-    devices.push_back(request.kind == kDisk   ? nullptr
-                      : request.kind == kCpu  ? std::move(*next_cpu++)
-                      : request.kind == kCuda ? gpus_->OpenExperts(next_gpu++, format)
-                                              : OpenPluginDevice(request.kind, request.number, format));
+    devices.push_back(request.kind == kDisk  ? nullptr
+                      : request.kind == kCpu ? std::move(*next_cpu++)
+                      : request.kind == kCuda
+                          ? gpus_->OpenExperts(next_gpu++, format)
+                          : OpenPluginDevice(request.kind, request.number, format));
   }
   return devices;
 }

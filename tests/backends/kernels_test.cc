@@ -65,7 +65,8 @@ class Packed {
       blocks[i].resize(CeilDiv(width, kBlock));
       inputs[i] = padded[i].data();
       if (FormOf(matrix().layout) == InputForm::kFloats) continue;
-      QuantizeRows(FormOf(matrix().layout), {padded[i].data(), 1, width, 0}, reinterpret_cast<std::byte*>(blocks[i].data()), 0);
+      QuantizeRows(FormOf(matrix().layout), {padded[i].data(), 1, width, 0},
+                   reinterpret_cast<std::byte*>(blocks[i].data()), 0);
       inputs[i] = blocks[i].data();
     }
     const int64_t stride = RowStride(matrix().rows);
@@ -134,11 +135,13 @@ TEST(Kernels, ActivationsAtBothEndsOfTheirRangeMultiplyExactly) {
   Values in(9, kColumns, 1);
   for (float& value : in.values) value = value < 0 ? -1 : 1;
   for (const DType type : {DType::kQ4Zero, DType::kQ4One, DType::kQ4K, DType::kAffine4}) {
-    const Packed packed(RandomMatrix({nullptr, 0, type, kRows, kColumns}, 1), WeightFormat::kStored);
+    const Packed packed(RandomMatrix({nullptr, 0, type, kRows, kColumns}, 1),
+                        WeightFormat::kStored);
     const std::vector<float> together = packed.Times(in.values);
     for (int64_t i = 0; i < 9; ++i) {
-      EXPECT_TRUE(std::ranges::equal(packed.Times(std::span(in.values).subspan(i * kColumns, kColumns)),
-                                     std::span(together).subspan(i * kRows, kRows)));
+      EXPECT_TRUE(
+          std::ranges::equal(packed.Times(std::span(in.values).subspan(i * kColumns, kColumns)),
+                             std::span(together).subspan(i * kRows, kRows)));
     }
   }
 }

@@ -70,7 +70,8 @@ int64_t MultiplyBytes() {
 }
 
 int64_t MultiplyFloats() {
-  return Repeat(Splat(0), [](Floats sum, Floats term) HWY_ATTR { return hn::MulAdd(sum, term, term); });
+  return Repeat(Splat(0),
+                [](Floats sum, Floats term) HWY_ATTR { return hn::MulAdd(sum, term, term); });
 }
 
 }  // namespace mx::cpu::HWY_NAMESPACE
@@ -101,12 +102,13 @@ double ReadRate(const Crew& crew) {
   for (const int streams : {1, 2, 4}) {
     for (const int64_t distance : {0, 4096 / streams}) {
       best = std::max(best, RateOf(crew, [&](int64_t part) {
-        int64_t bytes = 0;
-        for (int64_t pass = 0; pass < kPasses; ++pass) {
-          bytes += HWY_DYNAMIC_DISPATCH(Read)(memory.data() + part * share, share, streams, distance);
-        }
-        return bytes;
-      }));
+                        int64_t bytes = 0;
+                        for (int64_t pass = 0; pass < kPasses; ++pass) {
+                          bytes += HWY_DYNAMIC_DISPATCH(Read)(memory.data() + part * share, share,
+                                                              streams, distance);
+                        }
+                        return bytes;
+                      }));
     }
   }
   return best;
@@ -117,8 +119,10 @@ nlohmann::json Measure(int threads) {
   ThreadTeam team(threads);
   const Crew crew(team);
   return {{"bytes_read", ReadRate(crew)},
-          {"byte_products", RateOf(crew, [](int64_t) { return HWY_DYNAMIC_DISPATCH(MultiplyBytes)(); })},
-          {"float_products", RateOf(crew, [](int64_t) { return HWY_DYNAMIC_DISPATCH(MultiplyFloats)(); })}};
+          {"byte_products",
+           RateOf(crew, [](int64_t) { return HWY_DYNAMIC_DISPATCH(MultiplyBytes)(); })},
+          {"float_products",
+           RateOf(crew, [](int64_t) { return HWY_DYNAMIC_DISPATCH(MultiplyFloats)(); })}};
 }
 
 }  // namespace

@@ -49,7 +49,9 @@ class Comparison:
     def report(self, case: str, rounds: list[list[float]], ceiling: str, unit: str = "") -> None:
         """Figures with a unit are costs, where less is better. mx's is first in each round."""
         medians = [statistics.median(column) for column in zip(*rounds, strict=True)]
-        cells = [f"{median:,.{2 if median < 10 else int(median < 100)}f}{unit}" for median in medians]
+        cells = [
+            f"{median:,.{2 if median < 10 else int(median < 100)}f}{unit}" for median in medians
+        ]
         ratios = [min(p) / ours if unit else ours / max(p) for ours, *p in rounds if p]
         print_row(self.title, case, *cells, summary(ratios, 2) if ratios else "", ceiling)
         if ratios and not unit:

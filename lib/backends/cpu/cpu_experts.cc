@@ -1,5 +1,6 @@
 #include "backends/cpu/cpu_experts.h"
 
+#include <algorithm>
 #include <map>
 #include <tuple>
 #include <utility>
@@ -11,6 +12,8 @@
 
 namespace mx::cpu {
 namespace {
+
+constexpr int64_t kBytesBetweenReports = 64 << 20;  // for each thread
 
 // By NUMA node, layer and index. Loads never overlap, so it needs no lock.
 using ResidentExperts = std::map<std::tuple<int, int64_t, int64_t>, std::weak_ptr<const Weights>>;
@@ -44,10 +47,20 @@ class CpuExperts : public ExpertDevice {
       fresh[i] = weights.get();
       loaded[i] = weights;
     }
-    for (size_t i = 0; i < experts.size(); ++i) {
-      if (fresh[i] != nullptr) fresh[i]->Fill(live ? Crew() : Crew(team_));
-      Resident(experts[i]) = loaded[i];
-      progress(experts[i].matrices.bytes());
+    // Where there are enough, each thread takes whole experts, and so its own huge pages.
+    const Crew crew = live ? Crew() : Crew(team_);
+    for (int64_t first = 0, count = 0; first < std::ssize(experts); first += count) {
+      const int64_t share = kBytesBetweenReports / experts[first].matrices.bytes();
+      count = std::clamp<int64_t>(share * crew.size(), 1, std::ssize(experts) - first);
+      crew.ParallelFor(count, 1, [&](int64_t begin, int64_t end, int) {
+        for (PackedWeights* weights : std::span(fresh).subspan(first + begin, end - begin)) {
+          if (weights != nullptr) weights->Fill(count == 1 ? crew : Crew());
+        }
+      });
+      for (int64_t i = first; i < first + count; ++i) {
+        Resident(experts[i]) = loaded[i];
+        progress(experts[i].matrices.bytes());
+      }
     }
     return loaded;
   }

@@ -16,7 +16,7 @@ namespace {
 
 constexpr int64_t kCacheLine = 64;
 // In bytes, for all of a tile's panels together.
-constexpr int64_t kPrefetchDistance = 4096;
+constexpr int64_t kPrefetchDistance = 8192;
 
 // A tile's sums stay in registers: panels x inputs of them, and as many again if quantised.
 template <class Format>
@@ -255,7 +255,8 @@ class Sweep {
         span_(passes_ == 1 && tiling.open == nullptr ? product.columns : tiling.columns),
         band_(passes_ > kFewPasses ? kBandPanels : 1),
         block_bytes_(BlockBytes(product.layout)),
- lead_(kPrefetchDistance / tiling.panels + (span_ < product.columns ? span_ / kBlock * block_bytes_ : 0)) {
+        lead_(kPrefetchDistance / tiling.panels +
+              (span_ < product.columns ? span_ / kBlock * block_bytes_ : 0)) {
     tile_.column_stride = product.column_stride;
     tile_.out_gap = gap * kLanes;
     tile_.out_stride = product.out_stride;
@@ -350,7 +351,8 @@ struct MultiplyAs {
   }
 
   static Tiling TilingFor(size_t inputs) {
-    if (inputs <= Shape::kStreamingInputs) return Tiling::Of<Format, Shape::kStreams, Shape::kStreamingInputs>();
+    if (inputs <= Shape::kStreamingInputs)
+      return Tiling::Of<Format, Shape::kStreams, Shape::kStreamingInputs>();
     if constexpr (BlockFormat<Format>) {
       if constexpr (Format::kCanPair) {
         static const bool pairs = InstructionSet() == std::string_view("avx512-paired");

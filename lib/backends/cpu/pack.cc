@@ -335,7 +335,7 @@ namespace {
 // Calls use(strip, its first row, its stored bytes, hand).
 template <class Use>
 void ForEachStrip(const MatrixSource& source, const Crew& crew, Use use) {
-  constexpr int64_t kReadBytes = 96 << 10;
+  constexpr int64_t kReadBytes = 80 << 10;  // a larger Buffer would be mapped afresh each time
   const int64_t lanes = PanelRows();
   const int64_t strip = std::max<int64_t>(1, kReadBytes / source.row_bytes() / lanes) * lanes;
   std::vector<Buffer> stored(crew.size());
