@@ -32,7 +32,7 @@ endif()
 
 # On the layers themselves.
 add_executable(unit_tests
-  backends/kernels_test.cc base/system_test.cc base/thread_team_test.cc
+  backends/kernels_test.cc base/memory_test.cc base/system_test.cc base/thread_team_test.cc
   checkpoint/pickle_test.cc model/distance_bias_test.cc runtime/sampler_test.cc text/stream_test.cc)
 target_link_libraries(unit_tests PRIVATE test_support mx_runtime)
 

@@ -51,37 +51,56 @@ void Buffer::PreferNode(int node) const {
   syscall(SYS_mbind, data(), size(), MPOL_PREFERRED, nodes.data(), nodes.size() * 64, 0);
 }
 
-int64_t MemoryBudget::Spare() const {
+int64_t MemoryBudget::SpareInLimit() const {
   constexpr int64_t kUncounted = 48 << 20;
+  return limit_ > 0 ? limit_ - used_ - std::min(limit_ / 16, kUncounted) : INT64_MAX;
+}
+
+int64_t MemoryBudget::Spare() const {
   constexpr int64_t kForOthers = 1 << 30;
-  return std::min(AvailableMemory() - std::min(TotalMemory() / 16, kForOthers),
-                  limit_ > 0 ? limit_ - used_ - std::min(limit_ / 16, kUncounted) : INT64_MAX);
+  return std::min(AvailableMemory() - std::min(TotalMemory() / 16, kForOthers), SpareInLimit());
 }
 
 void MemoryBudget::Check(int64_t bytes, std::string_view purpose) const {
-  const auto shrink = [&] {
-    return (shrink_lesser_cache_ && shrink_lesser_cache_()) || (shrink_cache_ && shrink_cache_());
+  const auto require = [&](int64_t free, const auto&... what) {
+    if (bytes > free) free += lesser_cache_.idle_bytes() + cache_.idle_bytes();
+    if (bytes <= free) return;
+    Fail(Code::kOutOfMemory, purpose, " needs ", FormatBytes(bytes), ", but only ",
+         FormatBytes(free), what...);
   };
-  while (limit_ > 0 && bytes > limit_ - used_) {
-    if (shrink()) continue;
-    Fail(Code::kOutOfMemory, purpose, " needs ", FormatBytes(bytes), ", but only ",
-         FormatBytes(limit_ - used_), " of the memory limit of ", FormatBytes(limit_), " is free");
-  }
-  while (bytes >= kMapFromBytes && bytes > AvailableMemory()) {
-    if (shrink()) continue;
-    Fail(Code::kOutOfMemory, purpose, " needs ", FormatBytes(bytes), ", but only ",
-         FormatBytes(AvailableMemory()), " of memory is available");
+  if (limit_ > 0 && bytes > limit_ - used_)
+    require(limit_ - used_, " of the memory limit of ", FormatBytes(limit_), " is free");
+  if (bytes >= kMapFromBytes) require(AvailableMemory(), " of memory is available");
+}
+
+void MemoryBudget::Reclaim(const Cache& cache, int64_t wanted_use) const {
+  while (used_ > wanted_use && cache.shrink()) {
   }
 }
 
 MemoryBudget::Lease MemoryBudget::Take(int64_t bytes, std::string_view purpose) {
   while (true) {  // another thread may come in between
     Check(bytes, purpose);
-    if (Lease lease = TakeIfFree(bytes)) return lease;
+    // Asking the OS is too slow for small needs.
+    if (const int64_t spare = bytes >= kMapFromBytes ? Spare() : SpareInLimit(); bytes > spare) {
+      const int64_t wanted_use = used_ - (bytes - spare);
+      Reclaim(lesser_cache_, wanted_use);
+      Reclaim(cache_, wanted_use);
+    }
+    if (Lease lease = TakeWithinLimit(bytes)) return lease;
   }
 }
 
-MemoryBudget::Lease MemoryBudget::TakeIfFree(int64_t bytes) {
+MemoryBudget::Lease MemoryBudget::TakeIfSpare(int64_t bytes) {
+  if (const int64_t lacking = bytes - Spare(); lacking > 0) {
+    const int64_t kept = (limit_ > 0 ? limit_ : TotalMemory()) / 16;
+    if (lesser_cache_.idle_bytes() - kept < lacking) return nullptr;
+    Reclaim(lesser_cache_, used_ - lacking);
+  }
+  return TakeWithinLimit(bytes);
+}
+
+MemoryBudget::Lease MemoryBudget::TakeWithinLimit(int64_t bytes) {
   int64_t used = used_;
   do {
     if (limit_ > 0 && bytes > limit_ - used) return nullptr;

@@ -53,6 +53,13 @@ class MemoryBudget : Pinned {
   // Bytes that go back to the budget when the last copy is dropped.
   using Lease = std::shared_ptr<void>;
 
+  struct Cache {
+    // Frees some memory, or returns false.
+    std::function<bool()> shrink = [] { return false; };
+    // How much it could free.
+    std::function<int64_t()> idle_bytes = [] { return 0; };
+  };
+
   // A limit of zero leaves only the machine's own.
   explicit MemoryBudget(int64_t limit) : limit_(limit) {}
 
@@ -61,21 +68,26 @@ class MemoryBudget : Pinned {
   // uncounted memory, and some of the machine's for others.
   int64_t Spare() const;
 
-  // Both ask the cache, if there is one, to give back what is lacking.
+  // Fails if there would be no room even with the caches emptied.
   void Check(int64_t bytes, std::string_view purpose) const;
+  // The caches give way before it cuts into what Spare leaves.
   Lease Take(int64_t bytes, std::string_view purpose);
-  // For the cache itself. Null if that would pass the limit.
-  Lease TakeIfFree(int64_t bytes);
-  // `shrink` frees some memory, or returns false. Set it while no other thread uses the budget.
-  void SetCache(std::function<bool()> shrink) { shrink_cache_ = std::move(shrink); }
-  // Likewise for one that gives way first.
-  void SetLesserCache(std::function<bool()> shrink) { shrink_lesser_cache_ = std::move(shrink); }
+  // For the cache itself, to which the lesser one gives up all but a little. Null if none is spare.
+  Lease TakeIfSpare(int64_t bytes);
+
+  // Set these while no other thread uses the budget. The lesser one gives way first.
+  void SetCache(Cache cache) { cache_ = std::move(cache); }
+  void SetLesserCache(Cache cache) { lesser_cache_ = std::move(cache); }
 
  private:
+  int64_t SpareInLimit() const;
+  Lease TakeWithinLimit(int64_t bytes);
+  void Reclaim(const Cache& cache, int64_t wanted_use) const;
+
   int64_t limit_;
   std::atomic<int64_t> used_ = 0;
-  std::function<bool()> shrink_cache_;
-  std::function<bool()> shrink_lesser_cache_;
+  Cache cache_;
+  Cache lesser_cache_;
 };
 
 // "1.5 GiB"

@@ -30,10 +30,12 @@ KvStore::KvStore(const Blueprint& blueprint, Backend& backend, MemoryBudget& bud
       backend_(backend),
       budget_(budget),
       prefixes_(PrefixCacheBytes(blueprint) / layout_.page_bytes) {
-  if (backend.on_host()) budget.SetLesserCache([this] { return prefixes_.Shrink(); });
+  if (!backend.on_host()) return;
+  budget.SetLesserCache({[this] { return prefixes_.Shrink(); },
+                         [this] { return prefixes_.IdlePages() * layout_.page_bytes; }});
 }
 
-KvStore::~KvStore() { budget_.SetLesserCache(nullptr); }
+KvStore::~KvStore() { budget_.SetLesserCache({}); }
 
 KvPage KvStore::NewPage() {
   while (true) {

@@ -18,6 +18,12 @@ int64_t PrefixCache::size() const {
   return std::ssize(nodes_);
 }
 
+int64_t PrefixCache::IdlePages() const {
+  const std::lock_guard lock(mutex_);
+  return std::ranges::count_if(nodes_,
+                               [](const auto& node) { return node.second.page.use_count() == 1; });
+}
+
 // In sorted order, the sibling with the longest common start is a neighbour.
 PrefixCache::Closest PrefixCache::FindClosest(const Key& key) {
   Closest closest = {nodes_.end()};

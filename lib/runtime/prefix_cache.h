@@ -28,6 +28,8 @@ class PrefixCache : Pinned {
 
   bool enabled() const { return max_pages_ > 0; }
   int64_t size() const;
+  // Those that no sequence holds.
+  int64_t IdlePages() const;
 
   // The longest start of `tokens` that is here.
   Match Find(const std::string& tenant, std::span<const int32_t> tokens);

@@ -29,12 +29,16 @@ class DiskExperts : public ExpertDevice {
         budget_(budget),
         cache_(experts, format, cache_bytes, budget),
         runner_(crew) {
-    budget.SetCache([this] {
-      const std::lock_guard lock(mutex_);
-      return cache_.Shrink();
-    });
+    budget.SetCache({[this] {
+                       const std::lock_guard lock(mutex_);
+                       return cache_.Shrink();
+                     },
+                     [this] {
+                       const std::lock_guard lock(mutex_);
+                       return cache_.IdleBytes();
+                     }});
   }
-  ~DiskExperts() override { budget_.SetCache(nullptr); }
+  ~DiskExperts() override { budget_.SetCache({}); }
 
   int64_t Footprint(const ExpertSource& expert) const override {
     return FeedForwardBytes(expert.matrices, format_);

@@ -1,6 +1,7 @@
 #include "backends/cpu/expert_cache.h"
 
 #include <algorithm>
+#include <ranges>
 #include <tuple>
 #include <utility>
 
@@ -57,9 +58,9 @@ void ExpertCache::Reserve() {
 }
 
 bool ExpertCache::Grow() {
-  if (std::ssize(slots_) >= max_slots_ || budget_.Spare() < slot_bytes_) return false;
+  if (std::ssize(slots_) >= max_slots_) return false;
   Slot slot;
-  slot.lease = budget_.TakeIfFree(slot_bytes_);
+  slot.lease = budget_.TakeIfSpare(slot_bytes_);
   if (!slot.lease) return false;
   slot.memory = Buffer(slot_bytes_);
   slots_.push_back(std::move(slot));
@@ -108,6 +109,10 @@ void ExpertCache::EndPass() {
   for (Entry& entry : entries_)
     entry.score = entry.score * kDecay + std::exchange(entry.pending, 0);
   may_grow_ = true;
+}
+
+int64_t ExpertCache::IdleBytes() const {
+  return slot_bytes_ * std::ranges::count(slots_ | std::views::drop(1), false, &Slot::held);
 }
 
 bool ExpertCache::Shrink() {

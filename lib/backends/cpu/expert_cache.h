@@ -18,7 +18,7 @@ namespace mx::cpu {
 class ExpertCache : Pinned {
  public:
   struct Slot;
-  struct Entry : Weights {
+  struct Entry final : Weights {
     ExpertSource source;
     Slot* slot = nullptr;
     // Its share of its layer's rows in recent passes, and in the one under way. Counting a pass
@@ -47,7 +47,7 @@ class ExpertCache : Pinned {
 
   const Entry& Find(const ExpertSource& expert) const;
   Entry& Own(const Weights& expert) {
-    return entries_[&static_cast<const Entry&>(expert) - entries_.data()];
+    return const_cast<Entry&>(static_cast<const Entry&>(expert));
   }
 
   // Takes the memory that the first slot and the reader need, if it has not yet.
@@ -60,6 +60,7 @@ class ExpertCache : Pinned {
   void EndPass();
   // Gives one slot back to the budget, if one can be spared.
   bool Shrink();
+  int64_t IdleBytes() const;
 
  private:
   bool Grow();
