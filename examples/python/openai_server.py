@@ -10,7 +10,7 @@ import json
 import time
 import uuid
 from collections.abc import AsyncIterator
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import mxinfer
 import uvicorn
@@ -54,7 +54,7 @@ class Settings(BaseModel):
     frequency_penalty: float | None = None
     seed: int | None = Field(None, ge=-(2**63), lt=2**63)
     stop: str | list[str] | None = None
-    logit_bias: dict[int, float] | None = None
+    logit_bias: dict[Annotated[int, Field(ge=0, lt=2**31)], float] | None = None
     prompt_cache_key: str | None = Field(None, pattern=r"^[^\x00]*$")
     n: Literal[1] | None = None
     logprobs: Literal[False] | None = None
@@ -155,6 +155,10 @@ def create_app(model: mxinfer.Model, name: str) -> FastAPI:
     async def report_bad_request(_: Request, error: RequestValidationError) -> Response:
         faults = (f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors())
         return JSONResponse(error_body("; ".join(faults), 400), 400)
+
+    @app.exception_handler(UnicodeEncodeError)
+    async def report_bad_text(_: Request, error: UnicodeEncodeError) -> Response:
+        return JSONResponse(error_body(f"the text is not Unicode: {error.reason}", 400), 400)
 
     @app.get("/v1/models")
     async def list_models() -> Json:

@@ -137,6 +137,7 @@ def test_a_dropped_connection_frees_its_session(address, stream, prompt_size):
         ({"temperature": -1}, "temperature"),
         ({"n": 2}, "body.n"),
         ({"logit_bias": {"301": 1}}, "301"),
+        ({"logit_bias": {"9" * 20: 1}}, "logit_bias"),
         ({"response_format": {"type": "xml"}}, "response_format.type"),
         ({"messages": [{"role": "user", "content": "a" * 140_000}], "stream": True}, "context"),
     ],
@@ -145,3 +146,10 @@ def test_a_bad_request_is_a_400_that_names_its_fault(completions, address, reque
     with pytest.raises(openai.BadRequestError, match=named):
         completions.create(**{"model": "", "messages": HELLO} | request_part)
     await_sessions(address, 0)
+
+
+def test_half_an_emoji_is_a_400(address):
+    connection = http.client.HTTPConnection(address)
+    body = json.dumps({"messages": [{"role": "user", "content": "cut \ud83d"}]})
+    connection.request("POST", "/v1/chat/completions", body, {"Content-Type": "application/json"})
+    assert connection.getresponse().status == 400
