@@ -49,8 +49,8 @@ mx_add_layer(backends
           self_check.cc
           cpu/attention.cc cpu/cpu_backend.cc cpu/cpu_experts.cc cpu/disk_experts.cc
           cpu/expert_cache.cc cpu/expert_reader.cc cpu/instruction_set.cc
-          cpu/linear.cc cpu/multiply.cc cpu/pack.cc cpu/row_math.cc cpu/thread_groups.cc
-          cpu/weights.cc
+          cpu/linear.cc cpu/multiply.cc cpu/pack.cc cpu/router.cc cpu/row_math.cc
+          cpu/thread_groups.cc cpu/weights.cc
   USES checkpoint LINKS mx_headers)
 
 # Highway compiles these once for each instruction set, by having them include themselves.
@@ -68,8 +68,9 @@ mx_add_layer(moe
   USES backends proto)
 
 mx_add_layer(model
-  SOURCES binder.cc dialects.cc distance_bias.cc families.cc forward_pass.cc gguf_config.cc
-          llama_config.cc precision.cc recipes.cc sources.cc spec.cc t5_config.cc trunk.cc
+  SOURCES adapter.cc binder.cc dialects.cc distance_bias.cc experts_config.cc families.cc
+          forward_pass.cc gguf_config.cc layer_binding.cc llama_config.cc lora_file.cc
+          precision.cc recipes.cc rope_config.cc sources.cc spec.cc t5_config.cc trunk.cc
   USES moe text)
 
 mx_add_layer(runtime

@@ -26,6 +26,7 @@ struct ModelArguments {
   std::string devices;
   std::string expert_map;
   std::string chat_template;  // its source
+  std::string adapter;
   std::vector<std::string> plugins;
   RankArguments ranks;
 
@@ -38,7 +39,7 @@ struct ModelArguments {
   // for `get`, since only the first rank need have that input.
   template <class Read>
   auto ReadInput(Read read) const {
-    const auto input = std::async(std::launch::deferred, read).share();
+    auto input = std::async(std::launch::deferred, read).share();
     if (ranks.count != 0) input.get();
     return input;
   }

@@ -18,6 +18,7 @@ mx_model_options ModelArguments::Resolve(ExpertMap& map) const {
   full.devices = devices.c_str();
   full.expert_map = map.get();
   full.chat_template = chat_template.c_str();
+  full.adapter = adapter.c_str();
   return full;
 }
 

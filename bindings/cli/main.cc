@@ -125,6 +125,7 @@ class CommandLine {
     };
     command.add_option("MODEL", model_.path, kModelHelp)->required();
     AddWeights(command);
+    command.add_option("--adapter", model_.adapter, "A PEFT LoRA folder to merge into the weights");
     AddChoice(command, "--kv", options.kv, {"f16", "f32", "q8"},
               "The KV cache's type (default f16)");
     AddNumber(command, "--threads", options.threads, 0, 1024, "Default: one for each core");

@@ -62,7 +62,10 @@ enum {
   /* As the first, with f(v) = v (1 + tanh(sqrt(2 / pi) (v + 0.044715 v^3))) / 2 */
   MX_ACTIVATION_GATED_GELU_TANH = 3,
   /* As the first, with f(v) = v (1 + erf(v / sqrt(2))) / 2 */
-  MX_ACTIVATION_GATED_GELU = 4
+  MX_ACTIVATION_GATED_GELU = 4,
+  /* down((u + 1) g / (1 + exp(-1.702 g))) + down_bias, with g = min(gate x + gate_bias, 7) and
+   * u = up x + up_bias, clamped to between -7 and 7 */
+  MX_ACTIVATION_CLAMPED_SWIGLU = 5
 };
 
 typedef struct mx_backend_expert {
@@ -75,6 +78,10 @@ typedef struct mx_backend_expert {
   const mx_backend_matrix* gate; /* [inner size, hidden size]; NULL if there is none */
   const mx_backend_matrix* up;   /* [inner size, hidden size] */
   const mx_backend_matrix* down; /* [hidden size, inner size] */
+  /* One row each; NULL unless the activation names them. */
+  const mx_backend_matrix* gate_bias;
+  const mx_backend_matrix* up_bias;
+  const mx_backend_matrix* down_bias;
 } mx_backend_expert;
 
 /* For each i below row_count: output row (first_output + i) = expert(input row input_rows[i]).

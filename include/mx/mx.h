@@ -175,6 +175,9 @@ typedef struct mx_model_options {
   int64_t prefix_cache_bytes;
   /* Jinja source to use for chat, in place of the model's own format. */
   const char* chat_template;
+  /* A PEFT LoRA adapter to merge into the weights as they load: its folder, or a hub name that is
+   * in the Hugging Face cache. */
+  const char* adapter;
 } mx_model_options;
 
 typedef struct mx_model_info {

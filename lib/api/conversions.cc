@@ -31,6 +31,7 @@ ModelOptions ToModelOptions(const mx_model_options* options) {
   result.memory_limit = given.memory_limit;
   result.prefix_cache_bytes = given.prefix_cache_bytes;
   if (given.chat_template != nullptr) result.chat_template = given.chat_template;
+  if (given.adapter != nullptr) result.adapter = given.adapter;
   result.expert_capacity = given.expert_capacity;
   result.capacity_factor = given.capacity_factor;
   result.random_weights = given.random_weights != 0;

@@ -26,7 +26,12 @@ struct AttentionShape {
   float scale = 0;
   // The farthest distance that a distance bias lists.
   int64_t bias_reach = 0;
+  // If set, no values are stored: a position's are the first so many numbers of its key.
+  int64_t latent_size = 0;
+  // If set, a scaled score s becomes score_cap * tanh(s / score_cap).
+  float score_cap = 0;
 
+  int64_t value_size() const { return latent_size > 0 ? latent_size : head_size; }
   int64_t FirstVisible(int64_t position) const {
     return window > 0 && position >= window ? position - window + 1 : 0;
   }
@@ -48,13 +53,22 @@ struct AttentionInputs {
   std::span<const SequenceRows> sequences;
   // Otherwise a query sees every key of its sequence.
   bool causal = true;
+  // They turn the last so many numbers of each head.
   Rows rotations = {};
   // A vector: for each head, what to add to the score of a key that lies from -bias_reach to
   // bias_reach positions after the query. Its ends are level for a page, and hold for all beyond.
   const Weights* distance_bias = nullptr;
+  // A vector: for each head, a score that joins the softmax unscaled, and has no value.
+  const Weights* sinks = nullptr;
   Rows queries = {};
   Rows keys = {};
   Rows values = {};
+};
+
+struct NormRule {
+  float epsilon = 0;
+  // Whether the mean is subtracted first.
+  bool centers = false;
 };
 
 struct Projection {
@@ -78,14 +92,30 @@ struct Choice {
   bool dropped() const { return slot == kDropped; }
 };
 
+struct RouterRule {
+  // Whether a row's weights are scaled to sum to 1.
+  bool normalizes = true;
+  // Experts are weighed by the sigmoid of their logits, not by the softmax.
+  bool sigmoid = false;
+  // Experts come only from the best of these equal groups. A group counts as its best expert or,
+  // with `sigmoid`, as its best two together.
+  int32_t groups = 1;
+  int32_t kept_groups = 1;
+};
+constexpr int32_t kMaxRouterGroups = 64;
+// Added to sums of weights, since sigmoids may all be 0.
+constexpr float kTinyWeight = 1e-20F;
+
 // Turns logits, plus any bias, into probabilities, and picks the same number of experts for each
 // row, best first. Ties go to the lower index. The logits may be overwritten.
 struct Routing {
   Rows logits;
   const Weights* bias = nullptr;
-  // Whether a row's weights are scaled to sum to 1.
-  bool normalize = true;
-  // The results, in host memory. The probabilities are [row][expert], with no padding.
+  // Added to the experts' weights for choosing among them, and for nothing else.
+  const Weights* choice_bias = nullptr;
+  RouterRule rule;
+  // The results, in host memory. The probabilities are [row][expert], with no padding, and sum
+  // to 1.
   std::span<Choice> choices;
   std::span<float> probabilities;
 };
@@ -128,14 +158,23 @@ class Backend : Pinned {
   // out = scale * table[token]
   virtual void Embed(const Weights& table, std::span<const int32_t> tokens, float scale,
                      Rows out) = 0;
-  // out = weight * in / sqrt(mean(in^2) + epsilon)
-  virtual void Norm(Rows in, const Weights& weight, float epsilon, Rows out) = 0;
+  // out = weight * in / sqrt(mean(in^2) + epsilon), for each head. They may be the same.
+  virtual void Norm(Heads in, const Weights& weight, NormRule rule, Heads out) = 0;
   // out = matrix in, for each projection
   virtual void Linear(Rows in, std::span<const Projection> projections) = 0;
+  // Each head has its own matrix, and they are alike in shape and type.
+  virtual void LinearByHead(Heads in, std::span<const std::unique_ptr<Weights>> matrices,
+                            Heads out) = 0;
   virtual void FeedForward(Rows in, const Weights& block, Rows out) = 0;
   // total += scale * in
   virtual void Add(Rows in, float scale, Rows total) = 0;
-  // rows *= scale
+  // total += sigmoid(gate) * in, with one gate for each row
+  virtual void AddGated(Rows in, Rows gates, Rows total) = 0;
+  // rows = clamp(rows + bias, -limit, limit). A null bias and a limit of 0 are left out.
+  virtual void Shift(const Weights* bias, float limit, Rows rows) = 0;
+  // out = scale * in
+  virtual void CopyHeads(Heads in, float scale, Heads out) = 0;
+  // rows *= scale, where 0 clears a NaN too
   virtual void Scale(float scale, Rows rows) = 0;
   // out[i] = in[rows[i]]
   virtual void Gather(Rows in, std::span<const int32_t> rows, Rows out) = 0;
@@ -145,7 +184,7 @@ class Backend : Pinned {
   // The cosines, then the sines, of each row's position times each frequency.
   virtual void Rotations(std::span<const SequenceRows> sequences,
                          std::span<const float> frequencies, Rows out) = 0;
-  // Rotates queries and keys in place, stores keys and values, and attends.
+  // Rotates queries and keys, which it may overwrite, stores keys and values, and attends.
   virtual void Attend(const AttentionShape& shape, int64_t layer, const AttentionInputs& in,
                       Rows out) = 0;
 

@@ -26,10 +26,13 @@ double Tolerance(WeightFormat format) {
 
 struct Unsupported {};
 
-std::vector<double> Times(const MatrixSource& matrix, const std::vector<double>& x) {
+std::vector<double> Times(const MatrixSource& matrix, const MatrixSource& bias,
+                          const std::vector<double>& x) {
   std::vector<float> values(matrix.size());
   matrix.ReadAsFloats(values.data());
-  std::vector<double> y(matrix.rows);
+  std::vector<float> start(matrix.rows);
+  if (bias) bias.ReadAsFloats(start.data());
+  std::vector<double> y(start.begin(), start.end());
   for (int64_t i = 0; i < matrix.size(); ++i)
     y[i / matrix.columns] += values[i] * x[i % matrix.columns];
   return y;
@@ -43,6 +46,9 @@ double GateFactor(Activation activation, double v) {
       return v * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (v + 0.044715 * v * v * v))) / 2;
     case Activation::kGatedGelu:
       return v * (1 + std::erf(v / std::numbers::sqrt2)) / 2;
+    case Activation::kClampedSwiglu:
+      v = std::min<double>(v, kSwigluLimit);
+      return v / (1 + std::exp(-kSwigluSharpness * v));
     default:
       return v / (1 + std::exp(-v));
   }
@@ -55,10 +61,15 @@ struct TestExpert {
   std::vector<double> Expected(std::span<const float> input) const {
     const std::vector<double> x(input.begin(), input.end());
     const FeedForwardSource& block = source.matrices;
-    std::vector<double> inner = Times(block.up, x);
-    const std::vector<double> gate = block.gate ? Times(block.gate, x) : inner;
-    for (size_t i = 0; i < inner.size(); ++i) inner[i] *= GateFactor(block.activation, gate[i]);
-    return Times(block.down, inner);
+    std::vector<double> inner = Times(block.up, block.biases[1], x);
+    const std::vector<double> gate = block.gate ? Times(block.gate, block.biases[0], x) : inner;
+    for (size_t i = 0; i < inner.size(); ++i) {
+      if (block.activation == Activation::kClampedSwiglu) {
+        inner[i] = std::clamp<double>(inner[i], -kSwigluLimit, kSwigluLimit) + 1;
+      }
+      inner[i] *= GateFactor(block.activation, gate[i]);
+    }
+    return Times(block.down, block.biases[2], inner);
   }
 };
 
@@ -97,8 +108,17 @@ class Bench {
     const int64_t hidden = inputs_.width;
     const MatrixSource gate =
         activation_ == Activation::kRelu ? MatrixSource() : matrix(inner_, hidden);
-    const ExpertSource source = {
+    ExpertSource source = {
         0, next_index_++, {gate, matrix(inner_, hidden), matrix(hidden, inner_), activation_}};
+    if (activation_ == Activation::kClampedSwiglu) {
+      const auto bias = [&](int64_t size) {
+        std::normal_distribution<float> often_past_the_limit(0, kSwigluLimit);
+        std::vector<float> values(size);
+        for (float& value : values) value = often_past_the_limit(random_);
+        return MatrixOf(values, size);
+      };
+      source.matrices.biases = {bias(inner_), bias(inner_), bias(hidden)};
+    }
     if (device_.Footprint(source) < 0) throw Unsupported();
     return {source, device_.Load({&source, 1}, live, [](int64_t) {})[0]};
   }
@@ -241,6 +261,7 @@ constexpr Check kChecks[] = {
     {"ReLU", ScatteredRows, 128, 256, true, Activation::kRelu},
     {"gated GELU by tanh", ScatteredRows, 128, 256, true, Activation::kGatedGeluTanh},
     {"gated GELU", ScatteredRows, 128, 256, true, Activation::kGatedGelu},
+    {"clamped SwiGLU with biases", ScatteredRows, 128, 256, true, Activation::kClampedSwiglu},
     {"zero, NaN and large rows", UnusualValues},
     {"evicting and loading between batches", Eviction},
     {"loading while batches run", LoadingWhileRunning},

@@ -17,8 +17,9 @@ constexpr float kNegligibleKv = 1e-30F;
 // Where things are in a KV page, on every backend and in snapshots.
 //
 // For each layer and KV head it holds the keys as [head_size][position], then the values as
-// [position][padded_head_size], so that neighbouring lanes read neighbouring numbers in both
+// [position][padded_value_size], so that neighbouring lanes read neighbouring numbers in both
 // products of attention. With q8, each key's scale follows as F32, and then each value's.
+// Latent attention has the keys alone.
 //
 // A few channels of keys are far larger than the rest. So with q8, each whole block of 32 in a key
 // is divided by 32 and mixed by the Hadamard transform, and mixing the query too undoes that.
@@ -27,9 +28,11 @@ struct KvLayout {
       : type(type),
         heads(shape.kv_heads),
         number_bytes(type == KvType::kQ8 ? 1 : (type == KvType::kF16 ? 2 : 4)),
-        padded_head_size(RoundUp(shape.head_size, 16)),
+        padded_value_size(RoundUp(shape.value_size(), 16)),
         values_offset(shape.head_size * kPagePositions * number_bytes),
-        scales_offset(values_offset + padded_head_size * kPagePositions * number_bytes),
+        scales_offset(values_offset + (shape.latent_size > 0
+                                           ? 0
+                                           : padded_value_size * kPagePositions * number_bytes)),
         head_bytes(scales_offset + (type == KvType::kQ8 ? 2 * kPagePositions * kScaleBytes : 0)),
         page_bytes(shape.layers * heads * head_bytes) {}
 
@@ -45,7 +48,7 @@ struct KvLayout {
     };
     for (std::byte* head = page; head < page + page_bytes; head += head_bytes) {
       clear(head, head + values_offset, number_bytes);
-      clear(head + values_offset, head + scales_offset, padded_head_size * number_bytes);
+      clear(head + values_offset, head + scales_offset, padded_value_size * number_bytes);
       clear(head + scales_offset, head + head_bytes, kScaleBytes);
     }
   }
@@ -55,7 +58,7 @@ struct KvLayout {
   KvType type;
   int64_t heads;
   int64_t number_bytes;
-  int64_t padded_head_size;
+  int64_t padded_value_size;
   int64_t values_offset;
   int64_t scales_offset;
   int64_t head_bytes;

@@ -17,6 +17,9 @@ class ExpertView : Pinned {
       : gate_(source.matrices.gate, read_failure_),
         up_(source.matrices.up, read_failure_),
         down_(source.matrices.down, read_failure_),
+        biases_{{source.matrices.biases[0], read_failure_},
+                {source.matrices.biases[1], read_failure_},
+                {source.matrices.biases[2], read_failure_}},
         expert_{.struct_size = sizeof expert_,
                 .layer = static_cast<int32_t>(source.layer),
                 .index = static_cast<int32_t>(source.index),
@@ -24,9 +27,12 @@ class ExpertView : Pinned {
                 .bits = format == WeightFormat::kStored ? 0
                         : format == WeightFormat::kQ8   ? 8
                                                         : 4,
-                .gate = source.matrices.gate ? &gate_.view : nullptr,
-                .up = &up_.view,
-                .down = &down_.view} {}
+                .gate = gate_.get(),
+                .up = up_.get(),
+                .down = down_.get(),
+                .gate_bias = biases_[0].get(),
+                .up_bias = biases_[1].get(),
+                .down_bias = biases_[2].get()} {}
 
   const mx_backend_expert* get() const { return &expert_; }
 
@@ -42,6 +48,8 @@ class ExpertView : Pinned {
         : source(source),
           failure(failure),
           view{sizeof view, source.rows, source.columns, Read, this} {}
+
+    const mx_backend_matrix* get() const { return source ? &view : nullptr; }
 
     const MatrixSource& source;
     std::exception_ptr& failure;
@@ -68,6 +76,7 @@ class ExpertView : Pinned {
   Matrix gate_;
   Matrix up_;
   Matrix down_;
+  Matrix biases_[3];
   mx_backend_expert expert_;
 };
 

@@ -4,9 +4,8 @@
 #include <bit>
 #include <cmath>
 #include <cstring>
-#include <random>
-#include <vector>
 
+#include "checkpoint/conversions.h"
 #include "checkpoint/rounding.h"
 
 namespace mx {
@@ -16,12 +15,16 @@ namespace {
 // mantissas, under one exponent.
 class RandomBytes : public ByteSource {
  public:
+  // Noise in every bit.
+  explicit RandomBytes(uint64_t seed) : seed_(seed << 40), noisy_(UINT64_MAX) {}
+
   RandomBytes(const MatrixSource& shape, uint64_t seed) : seed_(seed << 40) {
     const int bits = shape.type == DType::kF32 ? 32 : 16;
     const int mantissa = shape.type == DType::kF32 ? 23 : (shape.type == DType::kF16 ? 10 : 7);
     const int bias = shape.type == DType::kF16 ? 15 : 127;
     const bool vector = shape.rows == 1;
-    const int halvings = vector ? 0 : 1 + std::bit_width(static_cast<uint64_t>(shape.columns)) / 2;
+    const int halvings =
+        vector ? 0 : 1 + static_cast<int>(std::bit_width(static_cast<uint64_t>(shape.columns))) / 2;
     const uint64_t sign = vector ? 0 : uint64_t{1} << (bits - 1);
     for (int shift = 0; shift < 64; shift += bits) {
       noisy_ |= (sign | ((uint64_t{1} << (mantissa - (vector ? 2 : 0))) - 1)) << shift;
@@ -71,18 +74,18 @@ std::shared_ptr<const ByteSource> RandomBlocks(const MatrixSource& shape, uint64
       NarrowF16(scale),
       NarrowF16(std::ldexp(scales == Scales::kF16AndMin ? -scale : scale, level_bits - 1))};
 
-  std::mt19937_64 random(seed);
-  std::vector<uint8_t> bytes(shape.bytes());
-  for (uint8_t& byte : bytes) byte = static_cast<uint8_t>(random());
-  for (uint8_t* unit = bytes.data(); unit < bytes.data() + bytes.size(); unit += info.bytes) {
-    if (scales == Scales::kF16AndZero) unit[2] &= 15;
-    if (scales == Scales::kPowerOfTwo) {
-      unit[0] = static_cast<uint8_t>(128 + std::ilogb(scale) + unit[0] % 2);
-    } else {
-      std::memcpy(unit + at, factors.data(), has_min ? 4 : 2);
+  const auto noise = std::make_shared<RandomBytes>(seed);
+  return ConvertedInUnits(info.bytes, [=](int64_t first, int64_t count, std::byte* out) {
+    noise->ReadAt(first * info.bytes, {out, static_cast<size_t>(count * info.bytes)});
+    for (auto* unit = reinterpret_cast<uint8_t*>(out); count-- > 0; unit += info.bytes) {
+      if (scales == Scales::kF16AndZero) unit[2] &= 15;
+      if (scales == Scales::kPowerOfTwo) {
+        unit[0] = static_cast<uint8_t>(128 + std::ilogb(scale) + unit[0] % 2);
+      } else {
+        std::memcpy(unit + at, factors.data(), has_min ? 4 : 2);
+      }
     }
-  }
-  return std::make_shared<MemorySource>(std::as_bytes(std::span(bytes)));
+  });
 }
 
 }  // namespace

@@ -11,7 +11,7 @@
 namespace mx {
 namespace {
 
-constexpr int64_t kExperts = 5;
+constexpr int64_t kExperts = 6;
 // A backend may have one kernel for a few rows and another for many.
 constexpr int64_t kRowCounts[] = {2, 17};
 // Of a result's length. It leaves room for 16-bit arithmetic, and for rounding activations or not.
@@ -49,10 +49,18 @@ class Trial {
   const Weights& Matrix(int64_t rows, int64_t columns) {
     return Hold(backend.LoadMatrix(Source(rows, columns), Format()));
   }
+  std::span<const std::unique_ptr<Weights>> TwoMatrices(int64_t rows, int64_t columns) {
+    Matrix(rows, columns);
+    Matrix(rows, columns);
+    return std::span(weights_).last(2);
+  }
   const Weights& Block(Activation activation) {
-    const FeedForwardSource block = {
+    FeedForwardSource block = {
         activation == Activation::kRelu ? MatrixSource() : Source(inner, width),
         Source(inner, width), Source(width, inner), activation};
+    if (activation == Activation::kClampedSwiglu) {
+      block.biases = {Source(1, inner), Source(1, inner), Source(1, width)};
+    }
     return Hold(backend.LoadFeedForward(block, Format()));
   }
 
@@ -105,12 +113,17 @@ void TryLinear(Trial& trial) {
                                     Projection{&second, trial.Empty(count, 3)}};
     trial.backend.Linear(trial.Random(count, trial.width), projections);
     for (const Projection& projection : projections) trial.Report(projection.out);
+    const Rows by_head = trial.Empty(count, 6);
+    trial.backend.LinearByHead(Heads::Of(trial.Random(count, 2 * trial.width), 2),
+                               trial.TwoMatrices(3, trial.width), Heads::Of(by_head, 2));
+    trial.Report(by_head);
   }
 }
 
 void TryFeedForward(Trial& trial) {
-  for (const Activation activation : {Activation::kGatedSilu, Activation::kRelu,
-                                      Activation::kGatedGeluTanh, Activation::kGatedGelu}) {
+  for (const Activation activation :
+       {Activation::kGatedSilu, Activation::kRelu, Activation::kGatedGeluTanh,
+        Activation::kGatedGelu, Activation::kClampedSwiglu}) {
     const Weights& block = trial.Block(activation);
     for (const int64_t count : kRowCounts) {
       const Rows out = trial.Empty(count, trial.width);
@@ -123,7 +136,11 @@ void TryFeedForward(Trial& trial) {
 void TryRowOperations(Trial& trial) {
   const Rows x = trial.Random(3, trial.width);
   const Rows y = trial.Empty(3, trial.width);
-  trial.backend.Norm(x, trial.Vector(trial.width), 0.25F, y);
+  trial.backend.Norm(Heads::Of(x), trial.Vector(trial.width), {0.25F}, Heads::Of(y));
+  trial.backend.Shift(&trial.Vector(trial.width), 2, y);
+  trial.backend.Norm(Heads::Of(y, 2, 1, 9), trial.Vector(9), {0.25F, true}, Heads::Of(y, 2, 1, 9));
+  trial.backend.CopyHeads(Heads::Of(y, 2, 0, 5), 2, Heads::Of(x, 2, 3, 5));
+  trial.backend.AddGated(y, trial.Random(3, 1), x);
   trial.backend.Add(y, 0.5F, x);
   trial.backend.Scale(3, x);
   trial.backend.Gather(x, std::array{2, 0}, y.First(2));
@@ -144,7 +161,9 @@ void TryMixing(Trial& trial) {
     const Rows total = trial.Empty(kRows, trial.width);
     std::vector<Choice> choices(2 * kRows);
     std::vector<float> probabilities(kRows * kExperts);
-    const Routing routing = {logits, &bias, resident, choices, probabilities};
+    const RouterRule rule = {resident, !resident, resident ? 1 : 2, 1};
+    const Routing routing = {logits, &bias,   resident ? nullptr : &bias,
+                             rule,   choices, probabilities};
     if (!resident || !backend.TryMixResident({routing, experts, in, outputs, 0.5F, total})) {
       backend.Route(routing);
       for (int32_t slot = 0; slot < std::ssize(choices); ++slot) {
@@ -196,6 +215,31 @@ void TryAttention(Trial& trial) {
   }
 }
 
+void TryLatentAttention(Trial& trial) {
+  constexpr AttentionShape kShape = {.layers = 1,
+                                     .heads = 2,
+                                     .kv_heads = 1,
+                                     .head_size = 7,
+                                     .scale = 0.7F,
+                                     .latent_size = 5,
+                                     .score_cap = 2};
+  constexpr int64_t kLength = kPagePositions + 2;
+  Backend& backend = trial.backend;
+  const std::array pages = {backend.AllocateKvPage(kShape), backend.AllocateKvPage(kShape)};
+  for (const auto& [first, count] : {std::pair<int64_t, int64_t>(0, kLength), {kLength, 1}}) {
+    const SequenceRows rows = {0, count, first, pages, first + count};
+    const AttentionInputs in = {.sequences = {&rows, 1},
+                                .rotations = trial.Empty(count, 2),
+                                .sinks = &trial.Vector(std::array{3.0F, 4.0F}),
+                                .queries = trial.Random(count, kShape.heads * kShape.head_size),
+                                .keys = trial.Random(count, kShape.head_size)};
+    backend.Rotations(in.sequences, std::array{0.1F}, in.rotations);
+    const Rows out = trial.Empty(count, kShape.heads * kShape.latent_size);
+    backend.Attend(kShape, 0, in, out);
+    trial.Report(out);
+  }
+}
+
 struct Operation {
   const char* name;
   void (*run)(Trial&);
@@ -210,6 +254,7 @@ constexpr Operation kOperations[] = {
     {"feed-forward blocks", TryFeedForward, true, true},
     {"routing and mixing", TryMixing, false},
     {"attention", TryAttention, false},
+    {"latent attention", TryLatentAttention, false},
 };
 
 std::vector<std::vector<float>> ResultsOf(const Operation& operation, Backend& backend,

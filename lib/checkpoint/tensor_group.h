@@ -45,9 +45,4 @@ std::vector<Value> ReadValues(const StoredTensor& tensor, int64_t first, int64_t
   return values;
 }
 
-// The nearest that a block type comes to any values, in rows of this length.
-constexpr DType FinestBlocks(int64_t columns) {
-  return columns % kBlock == 0 ? DType::kQ8Zero : DType::kF32;
-}
-
 }  // namespace mx

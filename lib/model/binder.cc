@@ -11,6 +11,14 @@ Binder::Binder(DType assumed, const std::vector<std::string>& present) : assumed
   for (const std::string& name : present) index_[name];
 }
 
+bool Binder::HasBlocksIn(const std::string& name) const {
+  return Has(name) && HasBlocks(FindDType(index_.at(name).type_name).value_or(DType::kF32));
+}
+
+void Binder::IgnoreAllUnder(std::string_view prefix) {
+  std::erase_if(index_, [&](const auto& entry) { return entry.first.starts_with(prefix); });
+}
+
 MatrixSource Binder::Take(const std::string& name, const Shape& shape) {
   MatrixSource source = {nullptr, 0, assumed_.value_or(DType::kF32),
                          CountValues(shape) / shape.back(), shape.back()};
@@ -21,6 +29,7 @@ MatrixSource Binder::Take(const std::string& name, const Shape& shape) {
     return source;
   }
 
+  if (!entry && partial_) return source;
   if (!entry) {
     // Saving a wrapped model puts "module." or "_orig_mod." before every name.
     const auto wrapped = std::ranges::find_if(
@@ -37,7 +46,9 @@ MatrixSource Binder::Take(const std::string& name, const Shape& shape) {
     Fail(Code::kUnsupported, label, " has type ", tensor.type_name, "; mx reads ",
          JoinNames(kDTypes, [](const DTypeInfo& info) { return info.name; }));
   }
-  if (tensor.shape != shape) {
+  // GGUF does not tell a vector from a matrix of one row.
+  const bool one_row = shape.size() == 2 && shape[0] == 1 && tensor.shape == Shape{shape[1]};
+  if (tensor.shape != shape && !one_row) {
     Fail(Code::kBadFile, label, " has shape ", FormatShape(tensor.shape),
          ", but the config calls for ", FormatShape(shape));
   }

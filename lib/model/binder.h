@@ -18,12 +18,15 @@ class Binder {
     const ByteSource* bytes;
   };
 
-  Binder(TensorIndex index, std::string checkpoint)
-      : index_(std::move(index)), checkpoint_(std::move(checkpoint)) {}
+  // If `partial`, a tensor that is missing gives a source with its shape and no file.
+  Binder(TensorIndex index, std::string checkpoint, bool partial = false)
+      : index_(std::move(index)), checkpoint_(std::move(checkpoint)), partial_(partial) {}
   // With random values. Of the tensors that a model may do without, it has only those in `present`.
   explicit Binder(DType assumed, const std::vector<std::string>& present = {});
 
   bool Has(const std::string& name) const { return index_.contains(name); }
+  bool HasBlocksIn(const std::string& name) const;
+  void IgnoreAllUnder(std::string_view prefix);
   void Ignore(const std::string& name) { index_.erase(name); }
 
   // The tensor with all but its last dimension run together.
@@ -37,6 +40,7 @@ class Binder {
  private:
   TensorIndex index_;
   std::string checkpoint_;
+  bool partial_ = false;
   std::optional<DType> assumed_;
   std::vector<MadeUp> made_up_;
 };

@@ -24,8 +24,22 @@ constexpr FeedForwardNames kMistralExperts[] = {
 constexpr StackNames kGgufStack = {.embedding = "token_embd",
                                    .final_norm = "output_norm",
                                    .layer = "blk.{}.",
-                                   .self_attention = {"attn_norm", "attn_{}", "attn_output"},
-                                   .ffn_norm = "ffn_norm"};
+                                   .self_attention = {.norm = "attn_norm",
+                                                      .projection = "attn_{}",
+                                                      .output = "attn_output",
+                                                      .fused = "attn_qkv",
+                                                      .head_norm = "attn_{}_norm",
+                                                      .post_norm = "attn_output_norm",
+                                                      .sinks = "attn_sinks.weight",
+                                                      .query_down = "attn_q_a",
+                                                      .key_down = "attn_kv_a_mqa",
+                                                      .latent_norm = "attn_{}_a_norm",
+                                                      .latent_up = "attn_{}_b",
+                                                      .splits_latent_up = true},
+                                   .ffn_norm = "ffn_norm",
+                                   .ffn_post_norm = "layer_output_norm",
+                                   .shared_gate = "ffn_gate_inp_shexp",
+                                   .choice_bias = "exp_probs_b.bias"};
 constexpr StackNames kGgufEncoder = {.embedding = "enc.token_embd",
                                      .final_norm = "enc.output_norm",
                                      .bucket_bias = "enc.blk.0.attn_rel_b",
@@ -47,6 +61,9 @@ constexpr FeedForwardNames kGgufExperts[] = {
     {"ffn_gate_up_exps.weight", "", "ffn_down_exps.weight"},
     {"ffn_gate.{}.weight", "ffn_up.{}.weight", "ffn_down.{}.weight"},
     {"", "ffn_up_exps.weight", "ffn_down_exps.weight"}};
+
+constexpr FeedForwardNames kGgufShared[] = {
+    {"ffn_gate_shexp.weight", "ffn_up_shexp.weight", "ffn_down_shexp.weight"}};
 
 struct MistralKey {
   std::string_view name;
@@ -127,14 +144,16 @@ Family Spelled(const Family& family, Dialect dialect) {
   Family spelled = family;
   spelled.head = "output";
   if (dialect == Dialect::kMistral) {
-    spelled.decoder = &kMistralStack;
+    spelled.decoder = kMistralStack;
     spelled.router_names = kMistralRouter;
     spelled.expert_names = kMistralExperts;
     spelled.dense_names = kMistralDense;
     return spelled;
   }
   spelled.encoder = &kGgufEncoder;
-  spelled.decoder = family.encoder != nullptr ? &kGgufDecoder : &kGgufStack;
+  spelled.decoder = family.encoder != nullptr ? kGgufDecoder : kGgufStack;
+  spelled.decoder.ffn_norm = family.gguf.ffn_norm;
+  spelled.shared_names = kGgufShared;
   spelled.shared_embedding = kGgufStack.embedding;
   spelled.router_names = kGgufRouter;
   spelled.expert_names = kGgufExperts;

@@ -32,8 +32,13 @@ ForwardPass::Workspace::Workspace(const ModelSpec& spec, int64_t max_rows, Backe
       rotations(backend.AllocateRows(max_rows, 2 * std::ssize(spec.rope_frequencies))),
       queries(backend.AllocateRows(max_rows, spec.attention.heads * spec.attention.head_size)),
       keys(backend.AllocateRows(max_rows, spec.attention.kv_heads * spec.attention.head_size)),
-      values(backend.AllocateRows(max_rows, keys.width)),
-      attended(backend.AllocateRows(max_rows, queries.width)),
+      values(backend.AllocateRows(max_rows, spec.has_latent() ? 0 : keys.width)),
+      attended(backend.AllocateRows(max_rows, spec.attention.heads * spec.attention.value_size())),
+      low_queries(backend.AllocateRows(max_rows, spec.latent.query_rank)),
+      head_queries(backend.AllocateRows(
+          max_rows, spec.has_latent() ? spec.attention.heads * spec.query_size() : 0)),
+      head_outputs(backend.AllocateRows(max_rows, spec.attention.heads * spec.latent.value_size)),
+      shared_gates(backend.AllocateRows(max_rows, 1)),
       moe(spec.moe, spec.hidden_size, max_rows, backend) {
   std::iota(every_row.begin(), every_row.end(), 0);
 }
@@ -56,9 +61,10 @@ ForwardPass::ForwardPass(const ModelSpec& spec, Trunk trunk, int64_t max_rows, B
 int64_t ForwardPass::WorkspaceBytes(const ModelSpec& spec, int64_t max_rows) {
   const AttentionShape& attention = spec.attention;
   const int64_t blocks = std::max<int64_t>(spec.moe.experts_per_token, 1);
-  const int64_t per_row = 3 * spec.hidden_size +
-                          2 * (attention.heads + attention.kv_heads) * attention.head_size +
-                          blocks * (spec.ffn_size + spec.hidden_size);
+  const int64_t per_row =
+      3 * spec.hidden_size + 2 * (attention.heads + attention.kv_heads) * attention.head_size +
+      (spec.has_latent() ? attention.heads * (spec.query_size() + spec.output_size()) : 0) +
+      blocks * (spec.ffn_size + spec.hidden_size) + spec.shared_ffn_size;
   return (max_rows * per_row + kOutputRows * spec.vocabulary) * int64_t{sizeof(float)};
 }
 
@@ -129,20 +135,64 @@ void ForwardPass::AddSelfAttention(const Context& pass, int64_t layer) {
                               .causal = !batch.for_encoder,
                               .rotations = space.rotations,
                               .distance_bias = stack.distance_bias.get(),
+                              .sinks = weights.sinks.get(),
                               .queries = space.queries.First(x.count),
                               .keys = space.keys.First(x.count),
                               .values = space.values.First(x.count)};
 
-  backend_.Norm(x, *weights.norm, spec_.norm_epsilon, normed);
+  Norm(x, *weights.norm, normed);
   OperationTimer::Lap("norms and sums");
+  spec_.has_latent() ? ProjectIntoLatent(space, weights, normed, in)
+                     : ProjectHeads(weights, normed, in);
+  OperationTimer::Lap("projections");
+  AttentionShape shape = spec_.attention;
+  if (!spec_.windows.empty()) shape.window = spec_.windows[layer];
+  // An encoder is done with a layer's keys at once, so all its layers share one place in the pages.
+  backend_.Attend(shape, batch.for_encoder ? 0 : layer, in, space.attended.First(x.count));
+  AddAttended(pass, weights);
+}
+
+void ForwardPass::ProjectHeads(const Trunk::Attention& weights, Rows normed,
+                               const AttentionInputs& in) {
   backend_.Linear(normed, std::array{Projection{weights.query.get(), in.queries},
                                      Projection{weights.key.get(), in.keys},
                                      Projection{weights.value.get(), in.values}});
-  OperationTimer::Lap("projections");
-  // An encoder is done with a layer's keys at once, so all its layers share one place in the pages.
-  backend_.Attend(spec_.attention, batch.for_encoder ? 0 : layer, in,
-                  space.attended.First(x.count));
-  AddAttended(pass, weights);
+  const auto finish = [&](Rows rows, const Weights* bias, const Weights* norm) {
+    if (norm == nullptr) return backend_.Shift(bias, spec_.qkv_limit, rows);
+    const bool each = spec_.family->traits.head_norm == Traits::kEachHead;
+    const Heads heads = Heads::Of(rows, each ? rows.width / spec_.attention.head_size : 1);
+    backend_.Shift(bias, 0, rows);
+    backend_.Norm(heads, *norm, {spec_.norm_epsilon}, heads);
+    backend_.Shift(nullptr, spec_.qkv_limit, rows);
+  };
+  finish(in.queries, weights.query_bias.get(), weights.query_norm.get());
+  finish(in.keys, weights.key_bias.get(), weights.key_norm.get());
+  finish(in.values, weights.value_bias.get(), nullptr);
+}
+
+void ForwardPass::ProjectIntoLatent(const Workspace& space, const Trunk::Attention& weights,
+                                    Rows normed, const AttentionInputs& in) {
+  constexpr NormRule kLatentNorm = {1e-6F};  // whatever the config's
+  const int64_t heads = spec_.attention.heads;
+  const int64_t plain = spec_.latent.plain_size;
+  const int64_t size = spec_.attention.latent_size;
+  const Rows low = space.low_queries.First(normed.count);
+  const Rows by_head = space.head_queries.First(normed.count);
+  const Projection query = {weights.query.get(), by_head};
+  backend_.Linear(normed,
+                  std::array{weights.query_down ? Projection{weights.query_down.get(), low} : query,
+                             Projection{weights.key.get(), in.keys}});
+  if (weights.query_down) {
+    backend_.Norm(Heads::Of(low), *weights.query_norm, kLatentNorm, Heads::Of(low));
+    backend_.Linear(low, {&query, 1});
+  }
+  const Heads latent = Heads::Of(in.keys, 1, 0, size);
+  backend_.Norm(latent, *weights.key_norm, kLatentNorm, latent);
+  backend_.LinearByHead(Heads::Of(by_head, heads, 0, plain), weights.into_latent,
+                        Heads::Of(in.queries, heads, 0, size));
+  backend_.CopyHeads(Heads::Of(by_head, heads, plain, spec_.turned_size()),
+                     spec_.latent.turned_scale,
+                     Heads::Of(in.queries, heads, size, spec_.turned_size()));
 }
 
 void ForwardPass::AddCrossAttention(const Context& pass, int64_t layer) {
@@ -152,7 +202,7 @@ void ForwardPass::AddCrossAttention(const Context& pass, int64_t layer) {
   const AttentionInputs in = {
       .sequences = batch.sources, .causal = false, .queries = space.queries.First(x.count)};
 
-  backend_.Norm(x, *weights.norm, spec_.norm_epsilon, normed);
+  Norm(x, *weights.norm, normed);
   OperationTimer::Lap("norms and sums");
   backend_.Linear(normed, std::array{Projection{weights.query.get(), in.queries}});
   OperationTimer::Lap("projections");
@@ -163,9 +213,17 @@ void ForwardPass::AddCrossAttention(const Context& pass, int64_t layer) {
 void ForwardPass::AddAttended(const Context& pass, const Trunk::Attention& weights) {
   OperationTimer::Lap("attention");
   const Rows branch = pass.space.branch.First(pass.x.count);
-  backend_.Linear(pass.space.attended.First(pass.x.count),
-                  std::array{Projection{weights.output.get(), branch}});
+  Rows attended = pass.space.attended.First(pass.x.count);
+  if (spec_.has_latent()) {
+    const Rows by_head = pass.space.head_outputs.First(pass.x.count);
+    backend_.LinearByHead(Heads::Of(attended, spec_.attention.heads), weights.out_of_latent,
+                          Heads::Of(by_head, spec_.attention.heads));
+    attended = by_head;
+  }
+  backend_.Linear(attended, std::array{Projection{weights.output.get(), branch}});
   OperationTimer::Lap("projections");
+  backend_.Shift(weights.output_bias.get(), 0, branch);
+  if (weights.post_norm) Norm(branch, *weights.post_norm, branch);
   backend_.Add(branch, spec_.residual_scale, pass.x);
 }
 
@@ -175,17 +233,38 @@ void ForwardPass::AddFeedForward(const Context& pass, int64_t layer,
   const Trunk::Layer& weights = stack.layers[layer];
   const Rows normed = space.normed.First(x.count);
 
-  backend_.Norm(x, *weights.ffn_norm, spec_.norm_epsilon, normed);
+  Norm(x, *weights.ffn_norm, normed);
   OperationTimer::Lap("norms and sums");
-  if (!weights.dense) {
-    moe_.Run(stack.first_number + layer, weights.router, normed, rows, spec_.residual_scale, x);
-  } else if (!rows.empty()) {
-    const int64_t count = rows.back() + 1 - rows.front();
-    const Rows branch = space.branch.First(count);
-    backend_.FeedForward(normed.Slice(rows.front(), count), *weights.dense, branch);
-    OperationTimer::Lap("dense feed-forward");
-    backend_.Add(branch, spec_.residual_scale, x.Slice(rows.front(), count));
-  }
+  if (weights.dense && !rows.empty()) AddDense(pass, weights, rows);
+  if (!weights.router.matrix) return;
+  const int64_t number = stack.first_number + layer;
+  if (!weights.ffn_post_norm)
+    return moe_.Run(number, weights.router, normed, rows, spec_.residual_scale, x);
+  const Rows branch = space.branch.First(x.count);
+  backend_.Scale(0, branch);
+  moe_.Run(number, weights.router, normed, rows, 1, branch);
+  Norm(branch, *weights.ffn_post_norm, branch);
+  backend_.Add(branch, spec_.residual_scale, x);
+}
+
+void ForwardPass::AddDense(const Context& pass, const Trunk::Layer& weights,
+                           std::span<const int32_t> rows) {
+  const int64_t count = rows.back() + 1 - rows.front();
+  const Rows normed = pass.space.normed.Slice(rows.front(), count);
+  const Rows branch = pass.space.branch.First(count);
+  const Rows x = pass.x.Slice(rows.front(), count);
+  backend_.FeedForward(normed, *weights.dense, branch);
+  OperationTimer::Lap("dense feed-forward");
+  if (!weights.shared_gate) return backend_.Add(branch, spec_.residual_scale, x);
+  const Projection gates = {weights.shared_gate.get(), pass.space.shared_gates.First(count),
+                            /*exact=*/true};
+  backend_.Linear(normed, {&gates, 1});
+  backend_.AddGated(branch, gates.out, x);
+}
+
+void ForwardPass::Norm(Rows in, const Weights& weight, Rows out) {
+  backend_.Norm(Heads::Of(in), weight, {spec_.norm_epsilon, spec_.family->traits.centers_norms},
+                Heads::Of(out));
 }
 
 // Leaves in each source's pages the keys and values that the decoder's layers will attend to.
@@ -196,7 +275,7 @@ bool ForwardPass::StoreForDecoder(const Context& pass, KeepGoing keep_going) {
                               .keys = space.keys.First(x.count),
                               .values = space.values.First(x.count)};
 
-  backend_.Norm(x, *stack.final_norm, spec_.norm_epsilon, encoded);
+  Norm(x, *stack.final_norm, encoded);
   for (int64_t layer = 0; layer < spec_.attention.layers; ++layer) {
     if (!keep_going()) return false;
     const Trunk::Attention& weights = trunk_.decoder.layers[layer].cross_attention;
@@ -212,7 +291,7 @@ Rows ForwardPass::Output(const Context& pass, std::span<const int32_t> rows) {
   const Rows picked = pass.space.branch.First(std::ssize(rows));
   const Rows normed = pass.space.normed.First(picked.count);
   backend_.Gather(pass.x, rows, picked);
-  backend_.Norm(picked, *pass.stack.final_norm, spec_.norm_epsilon, normed);
+  Norm(picked, *pass.stack.final_norm, normed);
   if (pass.batch.for_encoder) return normed;
 
   const Rows logits = logits_.First(picked.count);

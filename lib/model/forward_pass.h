@@ -63,6 +63,11 @@ class ForwardPass {
     OwnedRows keys;
     OwnedRows values;
     OwnedRows attended;
+    // Latent attention's queries in their bottleneck and by head, and its outputs by head.
+    OwnedRows low_queries;
+    OwnedRows head_queries;
+    OwnedRows head_outputs;
+    OwnedRows shared_gates;
     MoeWorkspace moe;
   };
 
@@ -77,9 +82,14 @@ class ForwardPass {
   bool RunIn(const Workspace& space, const Batch& batch, KeepGoing keep_going,
              TakeOutput take_output);
   void AddSelfAttention(const Context& pass, int64_t layer);
+  void ProjectHeads(const Trunk::Attention& weights, Rows normed, const AttentionInputs& in);
+  void ProjectIntoLatent(const Workspace& space, const Trunk::Attention& weights, Rows normed,
+                         const AttentionInputs& in);
   void AddCrossAttention(const Context& pass, int64_t layer);
   void AddAttended(const Context& pass, const Trunk::Attention& weights);
   void AddFeedForward(const Context& pass, int64_t layer, std::span<const int32_t> rows);
+  void AddDense(const Context& pass, const Trunk::Layer& weights, std::span<const int32_t> rows);
+  void Norm(Rows in, const Weights& weight, Rows out);
   bool StoreForDecoder(const Context& pass, KeepGoing keep_going);
   Rows Output(const Context& pass, std::span<const int32_t> rows);
 

@@ -17,6 +17,9 @@ constexpr const char* kRopeDivisors = "rope_freqs.weight";
 // Refuses an architecture that mx does not run.
 Json ConfigFromGguf(const Checkpoint& checkpoint);
 
+// Whether a file gets `config` itself, since GGUF's keys may not say all of it.
+bool KeepsConfigInGguf(const ModelSpec& spec, const Json& config);
+
 // `config` is what `spec` was parsed from.
 void DescribeModelForGguf(const ModelSpec& spec, const Json& config, nlohmann::json& metadata);
 

@@ -17,7 +17,7 @@ void ChooseFormats(WeightFormat requested,
   });
   const auto widen = [&](const MatrixSource& source, WeightFormat& format) {
     const int64_t cost = bytes(source, WeightFormat::kQ8) - bytes(source, format);
-    if (cost > spare_bytes) return;
+    if (!source || cost > spare_bytes) return;
     spare_bytes -= cost;
     format = WeightFormat::kQ8;
   };

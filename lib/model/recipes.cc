@@ -48,7 +48,8 @@ const Recipe& Recipe::Find(std::string_view name) {
 }
 
 DType Recipe::TypeOf(const TensorParts& tensor, const ModelSpec& spec, bool has_head) const {
-  if (tensor.shape.size() == 1 || tensor.name.ends_with("ffn_gate_inp.weight") ||
+  if (tensor.shape.size() == 1 || tensor.name.ends_with(".bias") ||
+      tensor.name.find("ffn_gate_inp") != std::string::npos ||
       tensor.name.ends_with("attn_rel_b.weight"))
     return DType::kF32;
   const DType wanted = WantedType(base, tensor.name, spec, has_head);

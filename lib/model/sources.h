@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <string>
 #include <vector>
@@ -11,12 +12,37 @@
 
 namespace mx {
 
-struct AttentionSources {
-  MatrixSource norm;
+// As sources, or loaded. Most models have only the first.
+template <class Vector>
+struct AttentionVectors {
+  Vector norm;
+  Vector query_bias;
+  Vector key_bias;
+  Vector value_bias;
+  Vector output_bias;
+  // In latent attention, these are of the queries' bottleneck and of the latent.
+  Vector query_norm;
+  Vector key_norm;
+  Vector sinks;
+  Vector post_norm;
+
+  template <class Self>
+  static auto AllOf(Self& self) {
+    return std::array{&self.norm,       &self.query_bias,  &self.key_bias,
+                      &self.value_bias, &self.output_bias, &self.query_norm,
+                      &self.key_norm,   &self.sinks,       &self.post_norm};
+  }
+};
+
+struct AttentionSources : AttentionVectors<MatrixSource> {
   MatrixSource query;
   MatrixSource key;
   MatrixSource value;
   MatrixSource output;
+  // For latent attention, where `key` gives the latent. The last two are by head.
+  MatrixSource query_down;
+  std::vector<MatrixSource> into_latent;
+  std::vector<MatrixSource> out_of_latent;
   WeightFormat key_format = WeightFormat::kStored;
   WeightFormat value_format = WeightFormat::kStored;
 };
@@ -27,7 +53,11 @@ struct LayerSources {
   MatrixSource ffn_norm;
   MatrixSource router;
   MatrixSource router_bias;
+  MatrixSource choice_bias;
+  // In a sparse layer, the shared expert.
   FeedForwardSource dense;
+  MatrixSource shared_gate;
+  MatrixSource ffn_post_norm;
 };
 
 struct StackSources {
@@ -51,12 +81,16 @@ struct ModelSources {
   WeightFormat embedding_format = WeightFormat::kStored;
 
   void ForEachWeight(FunctionRef<void(const MatrixSource&, WeightFormat)> visit) const;
+  void ChangeEachWeight(FunctionRef<void(MatrixSource&)> change);
   void ForEachAttention(FunctionRef<void(AttentionSources&)> visit);
 };
 
 // Finds every tensor that the spec calls for, checks its shape, and refuses any left over. The
 // tensors settle one thing that a Switch config cannot say, so `spec` may lose its experts.
 ModelSources BindSources(ModelSpec& spec, const Checkpoint& checkpoint);
+
+// Binds some of a model's tensors, under the names of transformers. The others have no file.
+ModelSources BindPart(const ModelSpec& spec, TensorIndex tensors, const std::string& name);
 
 // The same shapes with random values, in the type that the config names.
 ModelSources AssumeSources(const ModelSpec& spec, const Json& config);
@@ -69,6 +103,6 @@ struct TensorParts {
 };
 
 // The tensors that a GGUF file of this model has.
-std::vector<TensorParts> ListForGguf(ModelSpec spec, ModelSources sources);
+std::vector<TensorParts> ListForGguf(ModelSpec spec, const Json& config, ModelSources sources);
 
 }  // namespace mx

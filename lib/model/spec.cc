@@ -10,6 +10,38 @@
 
 namespace mx {
 
+namespace {
+
+// The object that holds the end of a path such as "a.b", and that end.
+std::pair<Json, std::string_view> Follow(Json holder, std::string_view path) {
+  for (size_t dot = path.find('.'); dot != std::string_view::npos; dot = path.find('.')) {
+    holder = holder[path.substr(0, dot)];
+    path.remove_prefix(dot + 1);
+  }
+  return {holder, path};
+}
+
+}  // namespace
+
+Settings::Settings(const Json& config, const Family& family)
+    : config_(config),
+      defaults_(Json::Parse(family.config_defaults, family.model_type)),
+      aliases_(Json::Parse(family.config_aliases, family.model_type)) {}
+
+Json Settings::operator[](std::string_view key) const {
+  if (const Json path = aliases_[key]) {
+    const auto [holder, name] = Follow(config_, path.String());
+    if (holder.Has(name) || (!config_.Has(key) && !defaults_.Has(key))) return holder[name];
+  }
+  return config_.Has(key) || !defaults_.Has(key) ? config_[key] : defaults_[key];
+}
+
+Json Settings::Aliased(std::string_view key) const {
+  if (!aliases_[key]) return aliases_[key];
+  const auto [holder, name] = Follow(config_, aliases_[key].String());
+  return holder[name];
+}
+
 float Positive(const Json& value) {
   const double number = value.Number();
   if (number < 1e-30 || number > 1e30) value.Reject("a positive number");
@@ -28,6 +60,7 @@ ModelSpec ParseSpec(const Json& config) {
   spec.vocabulary = settings["vocab_size"].Integer(1, int64_t{kMaxTokenId} + 1);
   spec.end_tokens = ParseTokenIds(settings["eos_token_id"]);
   spec.family->parse_config(settings, spec);
+  if (spec.dense_ffn_size == 0) spec.dense_ffn_size = spec.ffn_size;
   spec.moe.layers.model_layers = spec.layers();
   return spec;
 }

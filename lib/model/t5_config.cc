@@ -58,7 +58,7 @@ void ParseSwitch(const Settings& settings, ModelSpec& spec) {
   }
   moe.experts = ParseExpertCount(settings["num_experts"], moe.layers.size());
   moe.experts_per_token = 1;
-  moe.normalizes_weights = false;
+  moe.rule.normalizes = false;
   spec.has_router_bias = settings["router_bias"].BoolOr(false);
   spec.capacity.tokens = settings["expert_capacity"].Integer(0, INT32_MAX);
 }

@@ -37,9 +37,20 @@ class TrunkLoader {
   }
 
   Trunk::Attention LoadAttention(const AttentionSources& source) {
-    return {Vector(source.norm), Matrix(source.query, sources_.format),
-            Matrix(source.key, source.key_format), Matrix(source.value, source.value_format),
-            Matrix(source.output, sources_.format)};
+    Trunk::Attention attention;
+    const auto vectors = AttentionSources::AllOf(source);
+    for (size_t i = 0; i < vectors.size(); ++i)
+      *Trunk::Attention::AllOf(attention)[i] = Vector(*vectors[i]);
+    attention.query_down = Matrix(source.query_down, sources_.format);
+    attention.query = Matrix(source.query, sources_.format);
+    attention.key = Matrix(source.key, source.key_format);
+    attention.value = Matrix(source.value, source.value_format);
+    attention.output = Matrix(source.output, sources_.format);
+    for (size_t head = 0; head < source.into_latent.size(); ++head) {
+      attention.into_latent.push_back(Matrix(source.into_latent[head], sources_.format));
+      attention.out_of_latent.push_back(Matrix(source.out_of_latent[head], sources_.format));
+    }
+    return attention;
   }
 
   Trunk::Layer LoadLayer(const LayerSources& source) {
@@ -47,8 +58,11 @@ class TrunkLoader {
     layer.self_attention = LoadAttention(source.self_attention);
     layer.cross_attention = LoadAttention(source.cross_attention);
     layer.ffn_norm = Vector(source.ffn_norm);
-    layer.router = {Matrix(source.router, WeightFormat::kStored), Vector(source.router_bias)};
-    if (!source.router) {
+    layer.router = {Matrix(source.router, WeightFormat::kStored), Vector(source.router_bias),
+                    Vector(source.choice_bias)};
+    layer.shared_gate = Matrix(source.shared_gate, WeightFormat::kStored);
+    layer.ffn_post_norm = Vector(source.ffn_post_norm);
+    if (source.dense.up) {
       layer.dense =
           Counted(backend_.LoadFeedForward(source.dense, sources_.format), source.dense.bytes());
     }

@@ -11,21 +11,26 @@ namespace mx {
 
 // All of a model's weights but its experts, loaded on a backend. What a model lacks is null.
 struct Trunk {
-  struct Attention {
-    std::unique_ptr<Weights> norm;
+  // As AttentionSources.
+  struct Attention : AttentionVectors<std::unique_ptr<Weights>> {
     std::unique_ptr<Weights> query;
     std::unique_ptr<Weights> key;
     std::unique_ptr<Weights> value;
     std::unique_ptr<Weights> output;
+    std::unique_ptr<Weights> query_down;
+    std::vector<std::unique_ptr<Weights>> into_latent;
+    std::vector<std::unique_ptr<Weights>> out_of_latent;
   };
 
   struct Layer {
     Attention self_attention;
     Attention cross_attention;
     std::unique_ptr<Weights> ffn_norm;
-    // One of these two.
+    // A dense layer has no router. A sparse one may have a dense block too, as its shared expert.
     Router router;
     std::unique_ptr<Weights> dense;
+    std::unique_ptr<Weights> shared_gate;
+    std::unique_ptr<Weights> ffn_post_norm;
   };
 
   struct Stack {

@@ -32,8 +32,9 @@ void MoeBlock::Run(int64_t layer_number, const Router& router, Rows in,
   const Rows outputs = pass_.workspace->expert_outputs;
   const Projection logits = {router.matrix.get(), pass_.workspace->router_logits.First(in.count),
                              /*exact=*/true};
-  const Routing routing = {logits.out, router.bias.get(), shape_.normalizes_weights, choices,
-                           probabilities_};
+  const Routing routing = {logits.out,  router.bias.get(), router.choice_bias.get(),
+                           shape_.rule, choices,           probabilities_};
+  scale *= shape_.scale;
   backend_.Linear(in, {&logits, 1});
   if (!TryResident(layer, routing, in, scale, total)) {
     backend_.Route(routing);

@@ -15,7 +15,9 @@ namespace mx {
 
 struct Router {
   std::unique_ptr<Weights> matrix;
-  std::unique_ptr<Weights> bias;  // usually null
+  // Usually null; see Routing.
+  std::unique_ptr<Weights> bias;
+  std::unique_ptr<Weights> choice_bias;
 };
 
 struct MoeWorkspace {

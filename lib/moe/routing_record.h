@@ -14,8 +14,9 @@ struct MoeShape {
   SparseLayers layers;
   int64_t experts = 0;
   int64_t experts_per_token = 0;
-  // Whether a token's weights are scaled to sum to 1, or stay the router's probabilities.
-  bool normalizes_weights = true;
+  RouterRule rule;
+  // Of the experts' weighted sum.
+  float scale = 1;
 };
 
 struct DeviceWork {

@@ -7,6 +7,8 @@
 #include "backends/cpu/disk_experts.h"
 #include "base/error.h"
 #include "base/system.h"
+#include "checkpoint/locate.h"
+#include "model/adapter.h"
 #include "model/dialects.h"
 #include "model/forward_pass.h"
 #include "model/precision.h"
@@ -32,6 +34,10 @@ void FillDefaults(ModelOptions& options, const ModelSpec& spec) {
   CheckOption("max_batch_tokens", options.max_batch_rows, kMaxBatchRows);
   CheckOption("context_length", options.context_length, spec.context_length);
   CheckOption("memory_limit", options.memory_limit, INT64_MAX);
+  if (options.kv == KvType::kQ8 && spec.has_latent()) {
+    Fail(Code::kUnsupported, "a q8 KV cache is not for ", spec.family->model_type,
+         ", whose cache is already compressed");
+  }
   const bool uses_gpu = UsesGpu(options);
   if (options.threads == 0) options.threads = DefaultThreadCount();
   if (options.max_batch_rows == 0)
@@ -108,6 +114,8 @@ Blueprint Blueprint::Read(const Checkpoint& checkpoint, ModelOptions options,
   ModelSources sources = options.random_weights || (config_is_enough && !checkpoint.HasTensors())
                              ? AssumeSources(spec, config)
                              : BindSources(spec, checkpoint);
+  if (!options.adapter.empty())
+    MergeAdapter(*OpenDiskFolder(LocateModel(options.adapter)), spec, sources);
   ApplyCapacity(options, spec);
   ChooseFormats(options.weights, kLoadedBytes, sources);
   const ModelSizes sizes = Measure(spec, sources, options);

@@ -27,6 +27,7 @@ struct ModelOptions {
   // Negative: none.
   int64_t prefix_cache_bytes = 0;
   std::string chat_template;
+  std::string adapter;
   // Negative: no limit.
   int64_t expert_capacity = 0;
   double capacity_factor = 0;

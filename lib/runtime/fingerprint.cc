@@ -15,6 +15,14 @@ int64_t Fingerprint(const Blueprint& blueprint) {
                     spec.moe.experts_per_token, " ", spec.norm_epsilon, " ", spec.attention.window,
                     " ", spec.attention.scale, " ", spec.embedding_scale, " ", spec.residual_scale,
                     " ", spec.logit_scale, " ", JoinNames(spec.rope_frequencies, std::identity())));
+  const RouterRule& rule = spec.moe.rule;
+  if (!spec.has_encoder() && spec.family->gguf.architecture != "llama") {
+    digest.Add(Concat(JoinNames(spec.windows, std::identity()), " ", spec.qkv_limit, " ",
+                      spec.attention.score_cap, " ", spec.latent.turned_scale, " ", spec.moe.scale,
+                      " ", rule.normalizes, " ", rule.groups, " ", rule.kept_groups));
+  }
+  if (spec.capacity.limited())
+    digest.Add(Concat(spec.capacity.tokens.value_or(0), " ", spec.capacity.factor));
   blueprint.sources.ForEachWeight([&](const MatrixSource& source, WeightFormat) {
     std::string sample(std::min<int64_t>(source.bytes(), 256), '\0');
     source.file->Sample(source.offset + source.bytes() / 2 - std::ssize(sample) / 2,

@@ -30,6 +30,7 @@ Model::Model(Blueprint blueprint)
       statistics_(spec().moe, std::ssize(directory_.devices())),
       forward_(spec(), LoadWeights(), blueprint_.options.max_batch_rows, backend(), directory_,
                exchange_.get(), hardware_.budget()),
+      fingerprint_(Fingerprint(blueprint_)),
       scheduler_(forward_, statistics_, blueprint_.options.max_batch_rows) {
   // The callback may not outlive the load.
   blueprint_.options.progress = nullptr;
@@ -124,12 +125,6 @@ std::shared_ptr<const TokenIndex> Model::token_index() const {
   const std::lock_guard lock(first_use_mutex_);
   if (!token_index_) token_index_ = IndexTokens(*tokenizer());
   return token_index_;
-}
-
-int64_t Model::fingerprint() const {
-  const std::lock_guard lock(first_use_mutex_);
-  if (!fingerprint_) fingerprint_ = Fingerprint(blueprint_);
-  return *fingerprint_;
 }
 
 }  // namespace mx

@@ -36,7 +36,7 @@ class Model : Pinned {
   const std::shared_ptr<const Tokenizer>& tokenizer() const;
   const std::shared_ptr<const ChatFormat>& chat_format() const;
   std::shared_ptr<const TokenIndex> token_index() const;
-  int64_t fingerprint() const;
+  int64_t fingerprint() const { return fingerprint_; }
 
   Backend& backend() { return hardware_.backend(); }
   KvStore& kv() { return kv_; }
@@ -58,10 +58,9 @@ class Model : Pinned {
   Failure why_no_tokenizer_{Code::kNotFound};
   std::shared_ptr<const Tokenizer> tokenizer_;
   std::shared_ptr<const ChatFormat> chat_format_;
-  // The next two are made on first use.
+  // Made on first use.
   mutable std::mutex first_use_mutex_;
   mutable std::shared_ptr<const TokenIndex> token_index_;
-  mutable std::optional<int64_t> fingerprint_;
   Hardware hardware_;
   KvStore kv_;
   MemoryBudget::Lease workspace_;
@@ -70,6 +69,8 @@ class Model : Pinned {
   std::unique_ptr<RankExchange> exchange_;
   RoutingStatistics statistics_;
   ForwardPass forward_;
+  // Taken while the files are sure to be there.
+  int64_t fingerprint_;
   Scheduler scheduler_;
 };
 

@@ -36,6 +36,23 @@ nlohmann::json MetadataFor(const Blueprint& blueprint, const Recipe& recipe) {
   return metadata;
 }
 
+// Rounding cannot be undone, so it must never replace a file that the weights came from.
+void CheckReplaceable(const Path& output, const Checkpoint& checkpoint) {
+  const auto refuse = [&](std::string_view what) {
+    Fail(Code::kInvalidArgument, output.string(), " is ", what, "; choose another name");
+  };
+  if (IsSameFile(checkpoint.name(), output)) refuse("the model itself");
+  if (!Exists(output)) return;
+  const auto file = std::make_shared<File>(output);
+  std::string magic(std::min(std::ssize(kGgufMagic), file->size()), '\0');
+  file->ReadAt(0, std::as_writable_bytes(std::span(magic)));
+  if (!kGgufMagic.starts_with(magic)) refuse("there already, and is not a GGUF file");
+  if (checkpoint.dialect() != Dialect::kGguf) return;
+  for (const auto& [name, stored] : checkpoint.ReadTensorIndex()) {
+    if (IsSameFile(stored.file_name, output)) refuse("a part of the model itself");
+  }
+}
+
 void RoundRows(const MatrixSource& rows, const GgufTensor& tensor, std::byte* out) {
   if (rows.type == tensor.type) return rows.Read(out);
   std::vector<float> values(rows.size());
@@ -76,12 +93,10 @@ void WriteMatrix(const MatrixSource& matrix, const GgufTensor& tensor, const Cre
 void Quantize(const Checkpoint& checkpoint, std::string_view recipe_name,
               const ModelOptions& options, const Path& output) {
   const Recipe& recipe = Recipe::Find(recipe_name);
-  if (IsSameFile(checkpoint.name(), output)) {
-    Fail(Code::kInvalidArgument, output.string(),
-         " is the model itself; rounding cannot be undone, so choose another name");
-  }
+  CheckReplaceable(output, checkpoint);
   const Blueprint blueprint = Blueprint::Read(checkpoint, options, /*config_is_enough=*/false);
-  const std::vector<TensorParts> sources = ListForGguf(blueprint.spec, blueprint.sources);
+  const std::vector<TensorParts> sources =
+      ListForGguf(blueprint.spec, ConfigOf(checkpoint), blueprint.sources);
   std::vector<GgufTensor> tensors;
   int64_t total_bytes = 0;
   for (const TensorParts& source : sources) {

@@ -113,7 +113,7 @@ const WordRule* NamedRule(const Json& name) {
   return rule == WordRules().end() ? nullptr : &*rule;
 }
 
-std::shared_ptr<Tokenizer> OpenAsByteLevel(GgufTokens tokens, const std::string& name) {
+std::shared_ptr<Tokenizer> OpenAsByteLevel(const GgufTokens& tokens, const std::string& name) {
   const WordRule* rule = NamedRule(tokens["pre"]);
   if (rule == nullptr) {
     Fail(Code::kUnsupported, tokens["pre"].Where(), " is '", tokens["pre"].StringOr(""),

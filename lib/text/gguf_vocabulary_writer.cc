@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <string>
 #include <vector>
 
@@ -51,6 +52,29 @@ class VocabularyWriter {
     file["added_tokens"].ForEachItem([&](const Json& entry) {
       SetAdded(AddedToken::FromJson(entry, ParseTokenId(entry["id"])));
     });
+  }
+
+  // Templates name these. The end that the model's config lists first moves to a later key.
+  void AddRoles(const Folder& folder) {
+    const Json config = folder.ReadJsonIfPresent("tokenizer_config.json");
+    const Json older = folder.ReadJsonIfPresent("special_tokens_map.json");
+    const auto id_of = [&](const char* role) {
+      const Json token = config[role].Or(older[role]);
+      const auto found =
+          token ? std::ranges::find(texts_, (token.IsString() ? token : token["content"]).String())
+                : texts_.end();
+      return found == texts_.end() ? nlohmann::json()
+                                   : nlohmann::json(static_cast<uint32_t>(found - texts_.begin()));
+    };
+    if (const nlohmann::json pad = id_of("pad_token"); !pad.is_null())
+      Key("padding_token_id") = pad;
+    const nlohmann::json eos = id_of("eos_token");
+    nlohmann::json moved = eos;
+    for (const char* key : {"eos_token_id", "eot_token_id", "eom_token_id"}) {
+      if (moved.is_null()) return;
+      moved.swap(Key(key));
+      if (moved == eos) return;
+    }
   }
 
   void Finish(const Tokenizer& tokenizer) {
@@ -164,6 +188,7 @@ void DescribeTokenizerForGguf(const Folder& folder, int64_t size, nlohmann::json
   } else {
     writer.AddSentencePiece(*file, folder);
   }
+  writer.AddRoles(folder);
   writer.Finish(*tokenizer);
 }
 

@@ -16,6 +16,8 @@ struct WordRule {
   // Whether a word that is in the vocabulary skips the merges.
   bool whole_words_first = false;
   bool adds_bos = false;
+  // Each cuts what the one before it has left.
+  std::span<const std::string_view> earlier_patterns = {};
 
   // As tokenizer.json has it.
   nlohmann::json PreTokenizer() const;

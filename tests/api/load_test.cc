@@ -127,7 +127,7 @@ TEST_F(Loading, NeverGuessesAtMaths) {
   const std::vector<std::pair<json, std::string>> cases = {
       {{{"model_type", "mamba"}}, "mamba"},
       {{{"rope_scaling", {{"type", "dynamic"}}}}, "dynamic"},
-      {{{"rope_parameters", {{"rope_type", "yarn"}}}}, "yarn"},
+      {{{"rope_parameters", {{"rope_type", "longrope"}}}}, "longrope"},
       {{{"partial_rotary_factor", 0.5}}, "partial_rotary_factor"},
       {{{"hidden_act", "gelu"}}, "gelu"},
       {{{"attention_bias", true}}, "attention_bias"},

@@ -35,8 +35,7 @@ struct Values : ByteSource {
 
 class Packed {
  public:
-  Packed(const MatrixSource& source, WeightFormat format)
-      : weights_(std::vector{source}, format, budget_) {
+  Packed(const MatrixSource& source, WeightFormat format) : weights_(source, format, budget_) {
     weights_.Fill(Crew());
   }
   Packed(const std::shared_ptr<Values>& stored, WeightFormat format)

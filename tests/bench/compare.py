@@ -57,13 +57,16 @@ class Comparison:
         if ratios and not unit:
             self.ratios[case] = statistics.median(ratios)
 
-    def time(self, work: Work, phases: dict[str, str], costs: Costs) -> None:
+    def time(self, work: Work, phases: dict[str, str], costs: Costs | None = None) -> None:
         speeds, ceilings = [], []
         for _ in self.rounds:
             ceilings.append(Ceilings.measure(self.engines[0].threads))
             speeds.append([engine.time(self.model, work) for engine in self.engines])
         for phase, case in phases.items():
             rounds = [[getattr(speed, phase) for speed in in_round] for in_round in speeds]
+            if costs is None:
+                self.report(case, rounds, "")
+                continue
             least = getattr(costs, f"{phase}_seconds_a_token")
             shares = [r[0] * least(work, c) for r, c in zip(rounds, ceilings, strict=True)]
             self.report(case, rounds, f"{statistics.median(shares):.0%}")
@@ -76,6 +79,29 @@ class Comparison:
         self.report("Peak memory", [peaks], "", " MB")
 
 
+def add_peer_options(parser: argparse.ArgumentParser) -> None:
+    programs = "a folder with a native llama-bench and llama-batched-bench"
+    parser.add_argument("--llama-cpp", type=Path, help=f"{programs}, and llama-quantize")
+    parser.add_argument("--ik", type=Path, help=f"{programs} of ik_llama.cpp")
+    parser.add_argument("--keep", type=Path, help="keep the checkpoints here")
+    parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
+    parser.add_argument("--rounds", type=int, default=3)
+
+
+def engines_of(options: argparse.Namespace) -> list[Engine]:
+    engines: list[Engine] = [Mx("mx", options.threads)]
+    if options.ik:
+        engines.append(Ik("ik", options.threads, options.ik))
+    if options.llama_cpp:
+        engines.append(LlamaCpp("llama.cpp", options.threads, options.llama_cpp))
+    return engines
+
+
+def print_header(engines: list[Engine]) -> None:
+    print_row("Model", "Work", *(engine.name for engine in engines), "Ratio", "Of the ceiling")
+    print_row(*["---"] * (len(engines) + 4))
+
+
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
     parser.add_argument("--shapes", nargs="+", choices=SHAPES, default=["small"])
@@ -83,13 +109,8 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--pure", action="store_true", help="give every matrix that one type")
     usual_works = [name for name in [*WORKS, "start"] if name != "long"]
     parser.add_argument("--works", nargs="+", choices=[*WORKS, "start"], default=usual_works)
-    programs = "a folder with a native llama-bench and llama-batched-bench"
-    parser.add_argument("--llama-cpp", type=Path, help=f"{programs}, and llama-quantize")
-    parser.add_argument("--ik", type=Path, help=f"{programs} of ik_llama.cpp")
-    parser.add_argument("--keep", type=Path, help="keep the checkpoints here (wide takes 20 GB)")
     parser.add_argument("--chart", type=Path, help="draw the ratios in this SVG file")
-    parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
-    parser.add_argument("--rounds", type=int, default=3)
+    add_peer_options(parser)
     options = parser.parse_args()
     if options.pure and not options.llama_cpp:
         parser.error("--pure needs --llama-cpp")
@@ -98,13 +119,8 @@ def parse_options() -> argparse.Namespace:
 
 def main() -> None:
     options = parse_options()
-    engines: list[Engine] = [Mx("mx", options.threads)]
-    if options.ik:
-        engines.append(Ik("ik", options.threads, options.ik))
-    if options.llama_cpp:
-        engines.append(LlamaCpp("llama.cpp", options.threads, options.llama_cpp))
-    print_row("Model", "Work", *(engine.name for engine in engines), "Ratio", "Of the ceiling")
-    print_row(*["---"] * (len(engines) + 4))
+    engines = engines_of(options)
+    print_header(engines)
 
     ratios = {}
     for name in options.shapes:

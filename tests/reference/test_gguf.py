@@ -135,8 +135,9 @@ def test_tokenizer_vectors(test_data, name):
 
 def test_the_unknown_is_refused_by_name(write, model):
     assert "'mamba', an architecture" in refusal(write(architecture="mamba"))
-    assert "yarn" in refusal(
-        write(extra=lambda writer: writer.add_rope_scaling_type(gguf.RopeScalingType.YARN))
+    assert "clamp_kqv" in refusal(write(extra=lambda writer: writer.add_clamp_kqv(8.0)))
+    assert "longrope" in refusal(
+        write(extra=lambda writer: writer.add_rope_scaling_type(gguf.RopeScalingType.LONGROPE))
     )
     wide = random_model("mixtral", intermediate_size=256)
     name = "blk.1.ffn_down_exps.weight"
@@ -166,3 +167,13 @@ def test_a_file_cut_anywhere_is_named(write):
     for size in [0, 3, 4, 20, 200, 1500, len(whole) // 2, len(whole) - 40]:
         path.write_bytes(whole[:size])
         assert "model.gguf" in refusal(path), size
+
+
+def test_queries_keys_and_values_may_be_one_tensor(tmp_path, model):
+    tensors = mixtral_tensors(model)
+    apart = write_mixtral(tmp_path / "apart.gguf", model.config, tensors)
+    for layer in range(model.config.num_hidden_layers):
+        parts = [tensors.pop(f"blk.{layer}.attn_{part}.weight") for part in "qkv"]
+        tensors[f"blk.{layer}.attn_qkv.weight"] = np.concatenate(parts)
+    fused = write_mixtral(tmp_path / "fused.gguf", model.config, tensors)
+    assert mx("score", fused, "--ids", "1,5,9,2") == mx("score", apart, "--ids", "1,5,9,2")

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from gguf_files import Type, mixtral_tensors, read_tensors
 from libmx import Tokenizer, id_list, mx, mx_json
-from random_models import random_ids, random_model
+from random_models import byte_tokenizer, random_ids, random_model
 from random_t5 import random_t5
 
 IDS = ["--ids", id_list(random_ids(40))]
@@ -121,10 +121,24 @@ def test_nothing_is_lost_on_failure(tiny_mixtral, tmp_path):
     before = path.read_bytes()
     assert gguf.GGUFReader(path).fields["general.architecture"].contents() == "llama"
     assert "the model itself" in mx("quantize", path, path, status=1)
+    random_model("mixtral").save_pretrained(own := tmp_path / "own")
+    assert "not a GGUF file" in mx("quantize", own, own / "model.safetensors", status=1)
     assert "'Q9'" in mx("quantize", tiny_mixtral, path, "--type", "Q9", status=1)
     damaged = random_model("mixtral")
     damaged.lm_head.weight.data[5, 5] = float("nan")
     damaged.save_pretrained(tmp_path / "hf")
     assert "output.weight" in mx("quantize", tmp_path / "hf", path, status=1)
     assert path.read_bytes() == before
-    assert sorted(child.name for child in tmp_path.iterdir()) == ["hf", "out.gguf"]
+    assert sorted(child.name for child in tmp_path.iterdir()) == ["hf", "out.gguf", "own"]
+
+
+def test_the_templates_end_token_is_the_tokenizers(tmp_path):
+    folder = tmp_path / "hf"
+    random_model("mixtral", eos_token_id=[256, 257]).save_pretrained(folder)
+    tokenizer = byte_tokenizer()
+    tokenizer.add_special_tokens(["<end>", "<turn>"])
+    tokenizer.save(str(folder / "tokenizer.json"))
+    (folder / "tokenizer_config.json").write_text(json.dumps({"eos_token": "<turn>"}))
+    fields = gguf.GGUFReader(quantize(folder, tmp_path, "F32")).fields
+    ends = [fields[f"tokenizer.ggml.{role}_token_id"].contents() for role in ("eos", "eot")]
+    assert ends == [257, 256]

@@ -47,7 +47,7 @@ RC_GTEST_PROP(SameBitsWithAnEncoder, UnderAnyBatchChunkingThreadsAndMap, (uint32
   std::vector<Session> sessions;
   std::vector<Bits> expected;
   for (int i = 0; i < 4; ++i) {
-    const std::vector<int32_t> source = RandomIds(1 + random() % 90, random());
+    const std::vector<int32_t> source = RandomIds(1 + static_cast<int>(random() % 90), random());
     expected.push_back(Generate(alone, source, 3));
     sessions.push_back(Start(shared, source));
   }

@@ -60,6 +60,7 @@ TEST_F(Prefixes, GeneratedTokensAreReusedToo) {
 
 TEST_F(Prefixes, SessionsThatStartTogetherRunTheirPrefixOnce) {
   std::vector<Session> sessions;
+  sessions.reserve(8);
   for (int i = 0; i < 8; ++i)
     sessions.push_back(Start(sharing_, Joined(prompt_, {Letter('a') + i})));
   const Queue queue(sharing_);
@@ -172,6 +173,7 @@ TEST(SameBitsWhenSharing, ThroughRandomForksRewindsAndRestores) {
     const Ids text = RandomIds(200, 1);
     std::mt19937 random(window);
     std::vector<Session> sessions;
+    sessions.reserve(3);
     for (int i = 0; i < 3; ++i) sessions.push_back(Start(model, std::span(text).first(90)));
     for (int turn = 0; turn < 30; ++turn) {
       Session& session = sessions[random() % 3];

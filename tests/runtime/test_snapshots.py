@@ -3,6 +3,7 @@
 import importlib.util
 import io
 import json
+import shutil
 import subprocess
 import sys
 import zlib
@@ -112,3 +113,18 @@ def test_right_checksums_do_not_excuse_an_impossible_state(session, messages, tm
     with pytest.raises(mxinfer.BadFileError, match="saved"):
         session.restore(tmp_path / "saved")
     assert (session.tokens.tolist(), session.reply) == before
+
+
+def test_saving_does_not_need_the_models_files(tiny_mixtral, tmp_path):
+    shutil.copytree(tiny_mixtral, tmp_path / "model")
+    with mxinfer.Model(tmp_path / "model") as model, model.stream([1, 2, 3]) as session:
+        session.step()
+        (tmp_path / "model/model.safetensors").write_bytes(b"")
+        session.save(tmp_path / "saved.mx")
+    with mxinfer.Model(tiny_mixtral) as model:
+        model.session().restore(tmp_path / "saved.mx")
+    with (
+        mxinfer.Model(tiny_mixtral, capacity_factor=0.5) as capped,
+        pytest.raises(mxinfer.Error, match="another model"),
+    ):
+        capped.session().restore(tmp_path / "saved.mx")

@@ -17,6 +17,8 @@ public sealed record ModelOptions
     public long MemoryLimit { get; init; }
     /// <summary>Where experts may live, such as "cpu:0,cuda:0". Default: "cpu:0".</summary>
     public string? Devices { get; init; }
+    /// <summary>A PEFT LoRA folder to merge into the weights.</summary>
+    public string? Adapter { get; init; }
     /// <summary>Where experts start out.</summary>
     public ExpertMap? ExpertMap { get; init; }
     /// <summary>Gets bytes done and bytes in all. What it throws cancels the load.</summary>
@@ -52,6 +54,7 @@ public sealed record ModelOptions
             prefix_cache_bytes = PrefixCacheBytes,
         };
         native.devices = Devices;
+        native.adapter = Adapter;
         native.chat_template = ChatTemplate;
         Ranks?.ApplyTo(native);
         ProgressCallback.During(() => call(native), native.set_progress, Progress, cancellationToken);

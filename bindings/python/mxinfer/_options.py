@@ -43,6 +43,8 @@ class ModelOptions(TypedDict, total=False):
     """Bytes, or a size such as "8G"."""
     devices: str
     """Where experts may live, such as "cpu:0,cuda:0"."""
+    adapter: Path
+    """A PEFT LoRA folder to merge into the weights."""
     expert_map: ExpertMap
     progress: Callable[[int, int], object]
     """Called with bytes done and bytes in all. What it raises cancels the load."""

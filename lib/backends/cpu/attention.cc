@@ -19,8 +19,9 @@ HWY_BEFORE_NAMESPACE();
 namespace mx::cpu::HWY_NAMESPACE {
 namespace {
 
-void Rotate(float* HWY_RESTRICT head, const float* HWY_RESTRICT rotation, int64_t head_size) {
-  const int64_t half = head_size / 2;
+void Rotate(float* HWY_RESTRICT head, int64_t head_size, std::span<const float> rotation) {
+  const int64_t half = std::ssize(rotation) / 2;
+  head += head_size - 2 * half;
   for (int64_t i = 0; i < half; ++i) {
     const float a = head[i];
     const float b = head[half + i];
@@ -84,6 +85,36 @@ void ScalePositions(const float* scales, float* scores) {
 void AddBias(const float* bias, float* scores) {
   for (int64_t i = 0; i < kPagePositions; i += kLanes) {
     Store(Load(scores + i) + Load(bias + i), scores + i);
+  }
+}
+
+// scores = cap * tanh(scores / cap)
+void CapScores(float cap, float* scores) {
+  for (int64_t i = 0; i < kPagePositions; i += kLanes) {
+    const Floats decay = Exp(hn::Abs(Load(scores + i)) * Splat(-2 / cap));
+    const Floats magnitude = Splat(cap) * (Splat(1) - decay) / (Splat(1) + decay);
+    Store(hn::CopySign(magnitude, Load(scores + i)), scores + i);
+  }
+}
+
+// Lays the first `size` numbers of a page's keys out as its values would be.
+template <class Bits>
+void ValuesFromKeys(const std::byte* page, int64_t size, int64_t stride, std::byte* out) {
+  const auto* keys = reinterpret_cast<const Bits*>(page);
+  auto* values = reinterpret_cast<Bits*>(out);
+  int64_t i = 0;
+  if constexpr (sizeof(Bits) == 2 && kLanes >= 8) {
+    for (; i + 8 <= size; i += 8) {
+      for (int64_t slot = 0; slot < kPagePositions; slot += 8) {
+        Transpose8x8(keys + i * kPagePositions + slot, kPagePositions, values + slot * stride + i,
+                     stride);
+      }
+    }
+  }
+  for (; i < size; ++i) {
+    for (int64_t slot = 0; slot < kPagePositions; ++slot) {
+      values[slot * stride + i] = keys[i * kPagePositions + slot];
+    }
   }
 }
 
@@ -168,16 +199,18 @@ class TileAttention {
         tile_(tile),
         group_(call.shape.heads / call.shape.kv_heads),
         count_(tile.count * group_),
-        width_(call.layout.padded_head_size),
+        width_(call.layout.padded_value_size),
+        query_stride_(RoundUp(call.shape.head_size, kLanes)),
         scaled_(call.layout.type == KvType::kQ8),
         scores_(scratch.floats.Reserve<float>(
-            count_ * (kPagePositions + width_ + 2 * SoftmaxFloats(width_)))),
+            count_ * (kPagePositions + query_stride_ + 2 * SoftmaxFloats(width_)))),
         queries_(scores_ + count_ * kPagePositions),
-        pointers_(scratch.pointers) {}
+        pointers_(scratch.pointers),
+        values_(scratch.values) {}
 
   // There is room for two.
   Softmaxes Spare(int64_t index) const {
-    return At(queries_ + count_ * (width_ + index * SoftmaxFloats(width_)));
+    return At(queries_ + count_ * (query_stride_ + index * SoftmaxFloats(width_)));
   }
   Softmaxes At(float* data) const { return {data, count_, width_}; }
 
@@ -185,9 +218,9 @@ class TileAttention {
     const int64_t size = call_.shape.head_size;
     pointers_.resize(2 * count_);
     for (int64_t q = 0; q < count_; ++q) {
-      float* query = queries_ + q * width_;
-      std::copy_n(HeadOf(call_.in.queries, q), size, query);
-      if (call_.in.rotations.width > 0) Rotate(query, call_.in.rotations[RowOf(q)], size);
+      float* query = queries_ + q * query_stride_;
+      std::copy_n(call_.in.queries[RowOf(q)] + HeadIndex(q) * size, size, query);
+      if (call_.in.rotations.width > 0) Rotate(query, size, call_.in.rotations.Row(RowOf(q)));
       if (scaled_) cpu::MixBlocks(query, size, 1);
       pointers_[q] = query;
       pointers_[count_ + q] = scores_ + q * kPagePositions;
@@ -210,7 +243,7 @@ class TileAttention {
     Product values = {.layout = keys.layout,
                       .panels = width_ / kLanes,
                       .panel_stride = keys.panel_stride,
-                      .column_stride = width_ * layout.number_bytes,
+                      .column_stride = ValueStride() * layout.number_bytes,
                       .inputs = std::span(pointers_).last(count_),
                       .out = softmaxes.weighted(0),
                       .out_stride = softmaxes.stride(),
@@ -227,7 +260,7 @@ class TileAttention {
       multiply(keys);
       WeighPage(start, reinterpret_cast<const float*>(page.data() + layout.scales_offset),
                 softmaxes);
-      values.weights = page.data() + layout.values_offset;
+      values.weights = ValuesOf(page.data());
       values.upcoming = next.subspan(layout.values_offset);
       values.columns = std::min(kPagePositions, end - start);  // the rest may be stale
       multiply(values);
@@ -235,10 +268,15 @@ class TileAttention {
   }
 
   void WriteOut(const Softmaxes& total) const {
+    const float* sinks = VectorWeights::ValuesOf(call_.in.sinks);
+    const int64_t size = call_.shape.value_size();
     for (int64_t q = 0; q < count_; ++q) {
-      const float inverse = 1 / SumOf(Load(total[q].sums));
-      std::transform(total.weighted(q), total.weighted(q) + call_.shape.head_size,
-                     HeadOf(call_.out, q), [inverse](float value) { return value * inverse; });
+      float sum = SumOf(Load(total[q].sums));
+      if (sinks != nullptr)
+        sum += std::exp(sinks[HeadIndex(q)] - total[q].highest * call_.shape.scale);
+      std::transform(total.weighted(q), total.weighted(q) + size,
+                     call_.out[RowOf(q)] + HeadIndex(q) * size,
+                     [inverse = 1 / sum](float value) { return value * inverse; });
     }
   }
 
@@ -247,13 +285,23 @@ class TileAttention {
     return tile_.sequence->first_row + tile_.first + query / group_;
   }
   int64_t HeadIndex(int64_t query) const { return tile_.kv_head * group_ + query % group_; }
-  float* HeadOf(const Rows& rows, int64_t query) const {
-    return rows[RowOf(query)] + HeadIndex(query) * call_.shape.head_size;
-  }
   std::span<const std::byte> PageAt(int64_t position) const {
     return {tile_.sequence->pages[position / kPagePositions].get() +
                 call_.layout.HeadAt(call_.layer, tile_.kv_head),
             static_cast<size_t>(call_.layout.head_bytes)};
+  }
+
+  // A copy's rows are kept out of each other's cache sets.
+  int64_t ValueStride() const { return call_.shape.latent_size > 0 ? RowStride(width_) : width_; }
+
+  const std::byte* ValuesOf(const std::byte* page) const {
+    const KvLayout& layout = call_.layout;
+    if (call_.shape.latent_size == 0) return page + layout.values_offset;
+    auto* values = values_.Reserve<std::byte>(kPagePositions * ValueStride() * layout.number_bytes);
+    (layout.type == KvType::kF16
+         ? ValuesFromKeys<uint16_t>
+         : ValuesFromKeys<uint32_t>)(page, call_.shape.latent_size, ValueStride(), values);
+    return values;
   }
 
   void WeighPage(int64_t start, const float* scales, const Softmaxes& softmaxes) const {
@@ -272,6 +320,7 @@ class TileAttention {
           const int64_t distance = std::clamp(start - position, -reach, reach + 1 - kPagePositions);
           AddBias(biases + HeadIndex(q) * (2 * reach + 1) + reach + distance, scores);
         }
+        if (shape.score_cap > 0) CapScores(shape.score_cap / shape.scale, scores);
         AbsorbPage(scores, first, last, shape.scale, softmaxes[q], softmaxes.weighted(q), width_);
         if (scaled_) ScalePositions(scales + kPagePositions, scores);
       }
@@ -283,10 +332,12 @@ class TileAttention {
   int64_t group_;
   int64_t count_;  // of queries
   int64_t width_;
+  int64_t query_stride_;
   bool scaled_;
   float* scores_;
   float* queries_;
   std::vector<const void*>& pointers_;
+  Buffer& values_;
 };
 
 }  // namespace
@@ -301,25 +352,25 @@ void StoreTile(const AttentionCall& call, const AttentionTile& tile) {
         tile.sequence->pages[position / kPagePositions].get() + layout.HeadAt(layer, tile.kv_head);
     const int64_t slot = position % kPagePositions;
     float* key = in.keys[row] + tile.kv_head * shape.head_size;
-    float* value = in.values[row] + tile.kv_head * shape.head_size;
-    if (in.rotations.width > 0) Rotate(key, in.rotations[row], shape.head_size);
+    float* value = shape.latent_size > 0 ? key : in.values[row] + tile.kv_head * shape.head_size;
+    if (in.rotations.width > 0) Rotate(key, shape.head_size, in.rotations.Row(row));
     if (layout.type == KvType::kQ8) cpu::MixBlocks(key, shape.head_size, 1.0F / kBlock);
     if (!Storable(key, shape.head_size, layout) || !Storable(value, shape.head_size, layout)) {
       // A NaN key fails just the queries that can see it. A NaN value would fail others too,
       // since they multiply it by zero.
       std::fill_n(key, shape.head_size, NAN);
-      std::fill_n(value, shape.head_size, 0);
+      std::fill_n(value, shape.value_size(), 0);
     }
     std::byte* key_place = head + slot * layout.number_bytes;
     std::byte* value_place =
-        head + layout.values_offset + slot * layout.number_bytes * layout.padded_head_size;
+        head + layout.values_offset + slot * layout.number_bytes * layout.padded_value_size;
     if (layout.type == KvType::kQ8) {
       auto* scales = reinterpret_cast<float*>(head + layout.scales_offset);
       scales[slot] = StoreScaled(key, shape.head_size, key_place, kPagePositions);
       scales[kPagePositions + slot] = StoreScaled(value, shape.head_size, value_place, 1);
     } else {
       store(key, shape.head_size, key_place, kPagePositions);
-      store(value, shape.head_size, value_place, 1);
+      if (shape.latent_size == 0) store(value, shape.head_size, value_place, 1);
     }
   }
 }
@@ -385,7 +436,7 @@ bool Attention::CutIntoSegments(const AttentionCall& call) {
   int64_t floats = 0;
   for (AttentionTile& tile : tiles_) {
     tile.segment_floats = tile.count * call.shape.heads / call.shape.kv_heads *
-                          SoftmaxFloats(call.layout.padded_head_size);
+                          SoftmaxFloats(call.layout.padded_value_size);
     for (int64_t segment = tile.first_segment(); segment < tile.end_segment(); ++segment) {
       segments_.push_back({&tile, segment});
       floats += tile.segment_floats;

@@ -15,7 +15,7 @@ namespace mx::cpu {
 constexpr int64_t kSegmentPositions = 8 * kPagePositions;
 
 // For one query: a vector of sums, the highest score, and the weighted values.
-constexpr int64_t SoftmaxFloats(int64_t padded_head_size) { return 32 + padded_head_size; }
+constexpr int64_t SoftmaxFloats(int64_t padded_value_size) { return 32 + padded_value_size; }
 
 struct AttentionCall {
   const AttentionShape& shape;
@@ -46,6 +46,7 @@ struct AttentionTile {
 
 struct AttentionScratch {
   Buffer floats;
+  Buffer values;
   std::vector<const void*> pointers;
 };
 

@@ -11,6 +11,7 @@
 #include "backends/cpu/instruction_set.h"
 #include "backends/cpu/linear.h"
 #include "backends/cpu/pack.h"
+#include "backends/cpu/router.h"
 #include "backends/cpu/row_math.h"
 #include "backends/cpu/weights.h"
 #include "backends/kv_layout.h"
@@ -18,29 +19,6 @@
 
 namespace mx::cpu {
 namespace {
-
-void ChooseExperts(std::span<float> logits, bool normalize, std::span<Choice> choices) {
-  if (!AllFinite(logits)) {
-    for (int32_t i = 0; i < std::ssize(choices); ++i) choices[i] = {.expert = i, .weight = NAN};
-    return;
-  }
-  const float sum = Exponentiate(logits, Highest(logits), 1, logits.data());
-  for (float& term : logits) term /= sum;
-
-  std::ranges::fill(choices, Choice{.weight = -1});
-  for (int32_t expert = 0; expert < std::ssize(logits); ++expert) {
-    if (logits[expert] <= choices.back().weight) continue;
-    size_t place = choices.size() - 1;
-    for (; place > 0 && choices[place - 1].weight < logits[expert]; --place) {
-      choices[place] = choices[place - 1];
-    }
-    choices[place] = {.expert = expert, .weight = logits[expert]};
-  }
-  if (!normalize) return;
-  float total = 0;
-  for (const Choice& choice : choices) total += choice.weight;
-  for (Choice& choice : choices) choice.weight /= total;
-}
 
 class CpuBackend : public Backend {
  public:
@@ -54,7 +32,7 @@ class CpuBackend : public Backend {
   }
 
   std::unique_ptr<Weights> LoadMatrix(const MatrixSource& source, WeightFormat format) override {
-    return Load(std::vector{source}, format);
+    return Load(source, format);
   }
 
   std::unique_ptr<Weights> LoadFeedForward(const FeedForwardSource& source,
@@ -92,13 +70,21 @@ class CpuBackend : public Backend {
     Scale(scale, out);
   }
 
-  void Norm(Rows in, const Weights& weight, float epsilon, Rows out) override {
+  void Norm(Heads in, const Weights& weight, NormRule rule, Heads out) override {
     const float* values = VectorWeights::ValuesOf(&weight);
-    ForEachRow(in, [&](int64_t row) { RmsNorm(in[row], values, in.width, epsilon, out[row]); });
+    ForEachHead(in, [&](int64_t row, int64_t head) {
+      Normalize({in.At(row, head), static_cast<size_t>(in.width)}, values, rule.epsilon,
+                rule.centers, out.At(row, head));
+    });
   }
 
   void Linear(Rows in, std::span<const Projection> projections) override {
     linear_.Project(in, projections);
+  }
+
+  void LinearByHead(Heads in, std::span<const std::unique_ptr<Weights>> matrices,
+                    Heads out) override {
+    linear_.ProjectByHead(in, matrices, out);
   }
 
   void FeedForward(Rows in, const Weights& block, Rows out) override {
@@ -112,10 +98,32 @@ class CpuBackend : public Backend {
     ForEachRow(in, [&](int64_t row) { AddScaled(in[row], scale, in.width, total[row]); });
   }
 
+  void AddGated(Rows in, Rows gates, Rows total) override {
+    ForEachRow(in, [&](int64_t row) {
+      AddScaled(in[row], 1 / (1 + std::exp(-*gates[row])), in.width, total[row]);
+    });
+  }
+
+  void Shift(const Weights* bias, float limit, Rows rows) override {
+    if (bias == nullptr && limit == 0) return;
+    ForEachRow(rows, [&](int64_t row) {
+      if (bias != nullptr) AddScaled(VectorWeights::ValuesOf(bias), 1, rows.width, rows[row]);
+      if (limit == 0) return;
+      for (float& value : rows.Row(row)) value = std::clamp(value, -limit, limit);
+    });
+  }
+
+  void CopyHeads(Heads in, float scale, Heads out) override {
+    ForEachHead(in, [&](int64_t row, int64_t head) {
+      std::transform(in.At(row, head), in.At(row, head) + in.width, out.At(row, head),
+                     [scale](float value) { return scale * value; });
+    });
+  }
+
   void Scale(float scale, Rows rows) override {
     if (scale == 1) return;
     ForEachRow(rows, [&](int64_t row) {
-      std::for_each_n(rows[row], rows.width, [scale](float& value) { value *= scale; });
+      for (float& value : rows.Row(row)) value = scale == 0 ? 0 : value * scale;
     });
   }
 
@@ -157,8 +165,9 @@ class CpuBackend : public Backend {
     crew_.ParallelFor(logits.count, 64, [&](int64_t begin, int64_t end, int) {
       for (int64_t row = begin; row < end; ++row) {
         if (bias != nullptr) AddScaled(bias, 1, logits.width, logits[row]);
-        ChooseExperts(logits.Row(row), routing.normalize, choices.subspan(row * per_row, per_row));
-        std::ranges::copy(logits.Row(row), &routing.probabilities[row * logits.width]);
+        ChooseExperts(routing.rule, VectorWeights::ValuesOf(routing.choice_bias), logits.Row(row),
+                      routing.probabilities.subspan(row * logits.width, logits.width),
+                      choices.subspan(row * per_row, per_row));
       }
     });
   }
@@ -197,6 +206,13 @@ class CpuBackend : public Backend {
     });
   }
 
+  template <class Job>
+  void ForEachHead(Heads heads, Job job) {
+    ForEachRow({heads.data, heads.rows, heads.count * heads.width, heads.stride}, [&](int64_t row) {
+      for (int64_t head = 0; head < heads.count; ++head) job(row, head);
+    });
+  }
+
   Crew crew_;
   KvType kv_type_;
   MemoryBudget& budget_;
@@ -215,13 +231,12 @@ std::unique_ptr<Backend> MakeBackend(const Crew& crew, KvType kv_type, MemoryBud
 }
 
 int64_t MatrixBytes(const MatrixSource& source, WeightFormat format) {
-  InstructionSet();
-  return PackedWeights::BytesFor(source, format);
+  return FeedForwardBytes({{}, source, {}}, format);
 }
 
 int64_t FeedForwardBytes(const FeedForwardSource& source, WeightFormat format) {
-  return MatrixBytes(source.gate, format) + MatrixBytes(source.up, format) +
-         MatrixBytes(source.down, format);
+  InstructionSet();
+  return PackedWeights::BytesFor(source, format);
 }
 
 int64_t KvPageBytes(const AttentionShape& shape, KvType kv_type) {

@@ -40,7 +40,7 @@ void ExpertReader::Stop() {
 
 int64_t ExpertReader::BytesFor(const FeedForwardSource& source) {
   int64_t largest = 0;
-  for (const MatrixSource* matrix : {&source.gate, &source.up, &source.down}) {
+  for (const MatrixSource* matrix : source.matrices()) {
     if (*matrix) largest = std::max(largest, StripRows(*matrix) * matrix->row_bytes());
   }
   return kReaders * (largest + largest / 2);  // as Buffer::Reserve grows
@@ -58,6 +58,10 @@ void ExpertReader::Start(Job& job, const FeedForwardSource& source, const Packed
           {&job, from->Slice(row, std::min(StripRows(*from), from->rows - row)), to, row});
       ++job.strips_left_;
     }
+  }
+  for (size_t i = 0; i < source.biases.size() && source.biases[i]; ++i) {
+    strips_.push_back({&job, source.biases[i], {}, 0, target.biases()[i]});
+    ++job.strips_left_;
   }
 }
 
@@ -94,8 +98,12 @@ void ExpertReader::Serve() {
     std::exception_ptr failure;
     try {
       const MatrixSource& source = strip.source;
-      PackStrip(source, source.file->ReadUncached(source.offset, source.bytes(), staging),
-                strip.target, strip.first_row, scratch);
+      if (strip.bias != nullptr) {
+        source.ReadAsFloats(strip.bias);
+      } else {
+        PackStrip(source, source.file->ReadUncached(source.offset, source.bytes(), staging),
+                  strip.target, strip.first_row, scratch);
+      }
       bytes_read_ += source.bytes();
     } catch (...) {
       failure = std::current_exception();

@@ -47,6 +47,8 @@ class ExpertReader : Pinned {
     MatrixSource source;
     PackedMatrix target;
     int64_t first_row;
+    // Instead of the target.
+    float* bias = nullptr;
   };
 
   void Serve();

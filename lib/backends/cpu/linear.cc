@@ -89,6 +89,40 @@ void LinearRunner::Project(Rows in, std::span<const Projection> projections) {
       });
 }
 
+// A piece is a few rows of one head, which are copied so that they have their padding.
+void LinearRunner::ProjectByHead(Heads in, std::span<const std::unique_ptr<Weights>> matrices,
+                                 Heads out) {
+  constexpr int64_t kPieceRows = 48;
+  const int64_t pieces = CeilDiv(in.rows, kPieceRows);
+  crew_.ParallelFor(in.count * pieces, 1, [&](int64_t begin, int64_t end, int hand) {
+    for (int64_t piece = begin; piece < end; ++piece) {
+      const int64_t head = piece / pieces;
+      const int64_t first = piece % pieces * kPieceRows;
+      const int64_t count = std::min(kPieceRows, in.rows - first);
+      const PackedMatrix& matrix = PackedWeights::Of(*matrices[head]).matrix();
+      const InputForm form = FormOf(matrix.layout);
+      const int64_t stride = RowStride(std::max(in.width, out.width));
+      const Rows copies = {strips_[hand].Reserve<float>(3 * count * stride), count, in.width,
+                           stride};
+      const Rows results = copies.Slice(count, count);
+      const Inputs inputs = {
+          reinterpret_cast<std::byte*>(copies[form == InputForm::kFloats ? 0 : 2 * count]),
+          stride * int64_t{sizeof(float)}};
+
+      std::array<const void*, kPieceRows> rows{};
+      for (int64_t i = 0; i < count; ++i) {
+        std::fill(std::copy_n(in.At(first + i, head), in.width, copies[i]),
+                  copies[i] + RoundUp(in.width, kBlock), 0);
+        rows[i] = inputs[i];
+      }
+      if (form != InputForm::kFloats) QuantizeRows(form, copies, inputs.data, inputs.row_bytes);
+      Multiply(matrix, 0, matrix.rows, std::span(rows).first(count), results.data, stride);
+      for (int64_t i = 0; i < count; ++i)
+        std::copy_n(results[i], out.width, out.At(first + i, head));
+    }
+  });
+}
+
 void LinearRunner::ComputeHidden(const ExpertTask& task, int64_t first_input, int64_t first,
                                  int64_t last, Inputs hidden, int hand) {
   const PackedWeights& weights = PackedWeights::Of(*task.expert);
@@ -107,6 +141,10 @@ void LinearRunner::ComputeHidden(const ExpertTask& task, int64_t first_input, in
     multiply(weights.up(), up);
     for (int64_t i = 0; i < count; ++i) {
       float* row = gate + i * strip;
+      if (weights.biases()[0] != nullptr) {
+        AddScaled(weights.biases()[0] + first, 1, width, row);
+        AddScaled(weights.biases()[1] + first, 1, width, up + i * strip);
+      }
       if (form == InputForm::kFloats) {
         Activate(weights.activation(), row, up + i * strip, width,
                  reinterpret_cast<float*>(hidden[i]) + first);
@@ -192,6 +230,10 @@ void LinearRunner::FeedForward(Rows in, std::span<const ExpertTask> tasks, Rows 
         Multiply(down, first, last,
                  std::span(hidden_rows_).subspan(task_starts_[task], results.count),
                  results.data + first, out.stride);
+        const float* bias = PackedWeights::Of(*tasks[task].expert).biases()[2];
+        for (int64_t i = 0; bias != nullptr && i < results.count; ++i) {
+          AddScaled(bias + first, 1, last - first, results[i] + first);
+        }
       });
 }
 

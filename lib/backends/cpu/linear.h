@@ -19,6 +19,7 @@ class LinearRunner {
   explicit LinearRunner(const Crew& crew) : crew_(crew), strips_(crew.size()) {}
 
   void Project(Rows in, std::span<const Projection> projections);
+  void ProjectByHead(Heads in, std::span<const std::unique_ptr<Weights>> matrices, Heads out);
   // The tasks' blocks must be alike in shape.
   void FeedForward(Rows in, std::span<const ExpertTask> tasks, Rows out);
 

@@ -29,25 +29,6 @@ struct Panel {
 // One block of a panel: a vector for each column, with a row in each lane.
 using Block = Floats[kBlock];
 
-// Interleaving row i with row i + 4, three times over, transposes eight rows of eight.
-template <class Bits>
-HWY_INLINE void Transpose8x8(const Bits* in, int64_t in_stride, Bits* out) {
-  const hn::CappedTag<Bits, 8> eight;
-  hn::Vec<decltype(eight)> rows[2][8];
-  MX_UNROLL
-  for (int i = 0; i < 8; ++i) rows[0][i] = hn::LoadU(eight, in + i * in_stride);
-  MX_UNROLL
-  for (int n = 0; n < 12; ++n) {
-    const auto& from = rows[n / 4 % 2];
-    auto& to = rows[1 - n / 4 % 2];
-    const int64_t i = n % 4;
-    to[2 * i] = InterleaveLower(eight, from[i], from[i + 4]);
-    to[2 * i + 1] = InterleaveUpper(eight, from[i], from[i + 4]);
-  }
-  MX_UNROLL
-  for (int i = 0; i < 8; ++i) hn::StoreU(rows[1][i], eight, out + i * kLanes);
-}
-
 template <class Bits>
 void InterleaveBlock(const Panel& panel, int64_t first_column, Bits* HWY_RESTRICT out) {
   const Bits* HWY_RESTRICT in = reinterpret_cast<const Bits*>(panel.stored) + first_column;
@@ -56,7 +37,7 @@ void InterleaveBlock(const Panel& panel, int64_t first_column, Bits* HWY_RESTRIC
     if (columns == kBlock && panel.rows == kLanes) {
       for (int64_t row = 0; row < kLanes; row += 8) {
         for (int64_t c = 0; c < kBlock; c += 8) {
-          Transpose8x8(in + row * panel.columns + c, panel.columns, out + c * kLanes + row);
+          Transpose8x8(in + row * panel.columns + c, panel.columns, out + c * kLanes + row, kLanes);
         }
       }
       return;

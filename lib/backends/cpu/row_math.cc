@@ -138,19 +138,6 @@ void QuantizeRows(InputForm form, const Rows& in, std::byte* out, int64_t out_st
   if (count > 0) QuantizeBlocks(blocks, std::span(places).first(count));
 }
 
-void RmsNorm(const float* in, const float* weight, int64_t width, float epsilon, float* out) {
-  Floats squares = Splat(0);
-  for (int64_t i = 0; i < width; i += kLanes) {
-    squares = hn::MulAdd(Load(in + i), Load(in + i), squares);
-  }
-  const float mean = SumOf(squares) / static_cast<float>(width);
-  // An overflow would otherwise pass for a row of zeros.
-  const Floats scale = Splat(std::isfinite(mean) ? 1 / std::sqrt(mean + epsilon) : NAN);
-  for (int64_t i = 0; i < width; i += kLanes) {
-    Store(Load(in + i) * scale * Load(weight + i), out + i);
-  }
-}
-
 void MixBlocks(float* values, int64_t count, float scale) {
   for (; count >= kBlock; count -= kBlock, values += kBlock) {
     Floats block[kBlock / kLanes];
@@ -199,6 +186,13 @@ void Activate(Activation activation, const float* gate, const float* up, int64_t
     const Floats value = Load(up + i);
     if (activation == Activation::kRelu) {
       Store(hn::IfThenZeroElse(value < Splat(0), value), out + i);  // Max would lose a NaN
+    } else if (activation == Activation::kClampedSwiglu) {
+      const auto capped = [](Floats x) HWY_ATTR {
+        return hn::IfThenElse(x > Splat(kSwigluLimit), Splat(kSwigluLimit), x);
+      };
+      const Floats g = capped(Load(gate + i));
+      const Floats u = hn::Neg(capped(hn::Neg(capped(value))));
+      Store((u + Splat(1)) * g * Sigmoid(g * Splat(kSwigluSharpness)), out + i);
     } else {
       Store(Load(gate + i) * Opening(activation, Load(gate + i)) * value, out + i);
     }
@@ -221,6 +215,27 @@ HWY_INLINE Floats LoadOr(std::span<const float> row, size_t first, float filler)
   HWY_ALIGN float lanes[kLanes];
   for (size_t i = 0; i < kLanes; ++i) lanes[i] = first + i < row.size() ? row[first + i] : filler;
   return Load(lanes);
+}
+
+void Normalize(std::span<const float> row, const float* weight, float epsilon, bool centers,
+               float* out) {
+  const auto width = static_cast<float>(row.size());
+  Floats sums = Splat(0);
+  for (size_t i = 0; centers && i < row.size(); i += kLanes) sums = sums + LoadOr(row, i, 0);
+  const float mean = centers ? SumOf(sums) / width : 0;
+  Floats squares = Splat(0);
+  for (size_t i = 0; i < row.size(); i += kLanes) {
+    const Floats values = LoadOr(row, i, mean) - Splat(mean);
+    squares = hn::MulAdd(values, values, squares);
+  }
+  const float spread = SumOf(squares) / width;
+  // An overflow would otherwise pass for a row of zeros.
+  const float scale = std::isfinite(spread) ? 1 / std::sqrt(spread + epsilon) : NAN;
+  size_t i = 0;
+  for (; i + kLanes <= row.size(); i += kLanes) {
+    Store((Load(&row[i]) - Splat(mean)) * Splat(scale) * Load(weight + i), out + i);
+  }
+  for (; i < row.size(); ++i) out[i] = (row[i] - mean) * scale * weight[i];
 }
 
 bool AllFinite(std::span<const float> row) {
@@ -260,7 +275,7 @@ HWY_AFTER_NAMESPACE();
 namespace mx::cpu {
 
 HWY_EXPORT(QuantizeRows);
-HWY_EXPORT(RmsNorm);
+HWY_EXPORT(Normalize);
 HWY_EXPORT(AddScaled);
 HWY_EXPORT(MixBlocks);
 HWY_EXPORT(Activate);
@@ -273,8 +288,9 @@ void QuantizeRows(InputForm form, const Rows& in, std::byte* out, int64_t out_st
   HWY_DYNAMIC_DISPATCH(QuantizeRows)(form, in, out, out_stride);
 }
 
-void RmsNorm(const float* in, const float* weight, int64_t width, float epsilon, float* out) {
-  HWY_DYNAMIC_DISPATCH(RmsNorm)(in, weight, width, epsilon, out);
+void Normalize(std::span<const float> row, const float* weight, float epsilon, bool centers,
+               float* out) {
+  HWY_DYNAMIC_DISPATCH(Normalize)(row, weight, epsilon, centers, out);
 }
 
 void MixBlocks(float* values, int64_t count, float scale) {

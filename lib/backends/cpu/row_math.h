@@ -12,7 +12,6 @@ namespace mx::cpu {
 
 // Writes rows of ActivationBlocks, `out_stride` bytes apart.
 void QuantizeRows(InputForm form, const Rows& in, std::byte* out, int64_t out_stride);
-void RmsNorm(const float* in, const float* weight, int64_t width, float epsilon, float* out);
 // total += scale * in
 void AddScaled(const float* in, float scale, int64_t width, float* total);
 // out = f(gate) * up, or for ReLU, which reads no gate, max(up, 0)
@@ -22,6 +21,9 @@ int64_t ListNonzeros(const float* row, int64_t width, int32_t* columns);
 
 // These need no padding.
 
+// `out` may be the row itself.
+void Normalize(std::span<const float> row, const float* weight, float epsilon, bool centers,
+               float* out);
 bool AllFinite(std::span<const float> row);
 float Highest(std::span<const float> row);
 // Returns the sum of exp((row - highest) * scale). The terms go to `out`, which may be the row

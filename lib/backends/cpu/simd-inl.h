@@ -59,6 +59,25 @@ HWY_INLINE Floats Exp(Floats x) {
   return hn::IfThenZeroElse(x < Splat(-60), series * power);
 }
 
+// Interleaving row i with row i + 4, three times over, transposes eight rows of eight.
+template <class Bits>
+HWY_INLINE void Transpose8x8(const Bits* in, int64_t in_stride, Bits* out, int64_t out_stride) {
+  const hn::CappedTag<Bits, 8> eight;
+  hn::Vec<decltype(eight)> rows[2][8];
+  MX_UNROLL
+  for (int i = 0; i < 8; ++i) rows[0][i] = hn::LoadU(eight, in + i * in_stride);
+  MX_UNROLL
+  for (int n = 0; n < 12; ++n) {
+    const auto& from = rows[n / 4 % 2];
+    auto& to = rows[1 - n / 4 % 2];
+    const int64_t i = n % 4;
+    to[2 * i] = InterleaveLower(eight, from[i], from[i + 4]);
+    to[2 * i + 1] = InterleaveUpper(eight, from[i], from[i + 4]);
+  }
+  MX_UNROLL
+  for (int i = 0; i < 8; ++i) hn::StoreU(rows[1][i], eight, out + i * out_stride);
+}
+
 // The floating-point types that weights and the KV cache are kept in.
 
 struct F32 {

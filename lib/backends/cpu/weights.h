@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <span>
 #include <vector>
@@ -14,35 +15,33 @@ namespace mx::cpu {
 class PackedWeights : public Weights {
  public:
   // Takes the memory; Fill reads the weights into it.
-  PackedWeights(std::vector<MatrixSource> sources, WeightFormat format, MemoryBudget& budget,
-                int numa_node = -1);
+  PackedWeights(const MatrixSource& matrix, WeightFormat format, MemoryBudget& budget)
+      : PackedWeights(FeedForwardSource{{}, matrix, {}}, format, budget) {}
   PackedWeights(const FeedForwardSource& block, WeightFormat format, MemoryBudget& budget,
-                int numa_node = -1)
-      : PackedWeights(std::vector{block.gate, block.up, block.down}, format, budget, numa_node) {
-    activation_ = block.activation;
-  }
+                int numa_node = -1);
   // In memory that is the caller's, who also fills it.
   PackedWeights(const FeedForwardSource& block, WeightFormat format, std::byte* memory);
   void Fill(const Crew& crew);
 
-  static int64_t BytesFor(const MatrixSource& source, WeightFormat format) {
-    return PackedMatrix::ShapeOf(source, format).bytes();
-  }
+  static int64_t BytesFor(const FeedForwardSource& block, WeightFormat format);
   static const PackedWeights& Of(const Weights& weights) {
     return static_cast<const PackedWeights&>(weights);
   }
 
-  const PackedMatrix& matrix() const { return matrices_[0]; }
+  const PackedMatrix& matrix() const { return up(); }
   const PackedMatrix& gate() const { return matrices_[0]; }
   const PackedMatrix& up() const { return matrices_[1]; }
   const PackedMatrix& down() const { return matrices_[2]; }
   Activation activation() const { return activation_; }
+  // Of gate, up and down; null if there are none. Each is padded as a row of activations.
+  const std::array<float*, 3>& biases() const { return biases_; }
 
  private:
-  void LayOut(std::span<const MatrixSource> sources, WeightFormat format, std::byte* next);
+  void LayOut(const FeedForwardSource& block, WeightFormat format, std::byte* next);
 
-  std::vector<MatrixSource> sources_;
-  std::vector<PackedMatrix> matrices_;
+  FeedForwardSource unread_;
+  std::array<PackedMatrix, 3> matrices_;
+  std::array<float*, 3> biases_{};
   Activation activation_ = Activation::kGatedSilu;
   MemoryBudget::Lease lease_;
   Buffer memory_;

@@ -15,11 +15,15 @@ struct Attending {
   int64_t heads;
   int64_t kv_heads;
   int64_t head_size;
-  int64_t padded_head_size;
+  int64_t value_size;
+  // 0 if the values are the start of the keys.
+  int64_t padded_value_size;
   int64_t head_bytes;
   int64_t window;
   int64_t causal;
   double scale;
+  double score_cap;
+  const float* sinks;
   const float* bias;
   int64_t bias_reach;
   Rows rotations;
@@ -47,7 +51,7 @@ class StoredHead {
   static constexpr bool kScaled = std::is_same_v<Stored, int8_t>;
 
   __device__ StoredHead(const Attending& task, int first_page, int position, int64_t kv_head)
-      : value_stride_(static_cast<int>(task.padded_head_size)),
+      : value_stride_(static_cast<int>(task.padded_value_size)),
         keys_(reinterpret_cast<Stored*>(task.pages[first_page + position / kPage] +
                                         (task.layer * task.kv_heads + kv_head) * task.head_bytes)),
         values_(keys_ + task.head_size * kPage),
@@ -55,7 +59,8 @@ class StoredHead {
 
   __device__ float Key(int slot, int i) const { return Read(keys_[i * kPage + slot], slot); }
   __device__ float Value(int slot, int i) const {
-    return Read(values_[slot * value_stride_ + i], kPage + slot);
+    return value_stride_ == 0 ? Key(slot, i)
+                              : Read(values_[slot * value_stride_ + i], kPage + slot);
   }
 
   // A whole warp calls these.
@@ -71,6 +76,8 @@ class StoredHead {
       if constexpr (kScaled) {
         scales_[slot] = NAN;
         scales_[kPage + slot] = 0;
+      } else if (value_stride_ == 0) {
+        Narrow(i == size - 1 ? NAN : 0, keys_[i * kPage + slot]);
       } else {
         Narrow(NAN, keys_[i * kPage + slot]);
         Narrow(0, values_[slot * value_stride_ + i]);
@@ -124,7 +131,9 @@ __device__ float Score(const Attending& task, float dot, int64_t head, int dista
     const int reach = static_cast<int>(task.bias_reach);
     dot += task.bias[head * (2 * reach + 1) + reach + max(-reach, min(reach, distance))];
   }
-  return dot * static_cast<float>(task.scale);
+  const float score = dot * static_cast<float>(task.scale);
+  const auto cap = static_cast<float>(task.score_cap);
+  return cap > 0 ? cap * tanhf(score / cap) : score;
 }
 
 struct Rotating {
@@ -163,18 +172,20 @@ __global__ void RotateAndStore(Arguments<Attending> task) {
   const bool is_query = blockIdx.y >= stored_heads;
   float* head = is_query ? task.queries[row] + (blockIdx.y - stored_heads) * size
                          : task.keys[row] + int64_t{blockIdx.y} * size;
-  for (int i = Lane(), half = size / 2; task.rotations.width > 0 && i < half; i += kWarp) {
+  float* turned = head + size - task.rotations.width;
+  for (int i = Lane(), half = static_cast<int>(task.rotations.width) / 2; i < half; i += kWarp) {
     const float cosine = task.rotations[row][i];
     const float sine = task.rotations[row][half + i];
-    const float first = head[i];
-    head[i] = first * cosine - head[half + i] * sine;
-    head[half + i] = head[half + i] * cosine + first * sine;
+    const float first = turned[i];
+    turned[i] = first * cosine - turned[half + i] * sine;
+    turned[half + i] = turned[half + i] * cosine + first * sine;
   }
   __syncthreads();
   if (StoredHead<Stored>::kScaled) MixHead(head, size, is_query ? 1 : 1.0F / kWarp);
   if (is_query) return;
 
-  const float* value = task.values[row] + int64_t{blockIdx.y} * size;
+  const bool latent = task.padded_value_size == 0;
+  const float* value = latent ? head : task.values[row] + int64_t{blockIdx.y} * size;
   const float limit = sizeof(Stored) == 2 ? 65504 : kLargestFloat;
   float beyond = 0;
   for (int i = Lane(); i < size; i += kWarp) {
@@ -185,7 +196,7 @@ __global__ void RotateAndStore(Arguments<Attending> task) {
   const int slot = place.position % kPage;
   if (WarpMax(beyond) > 0) return stored.StoreFailure(slot, size);
   stored.StoreKey(slot, head, size);
-  stored.StoreValue(slot, value, size);
+  if (!latent) stored.StoreValue(slot, value, size);
 }
 
 // A block for each row, head and split. It takes every `splits`th page, so that the grid is the
@@ -210,8 +221,10 @@ __global__ void __launch_bounds__(kThreads) DecodeAttend(Arguments<Attending> ta
   }
   __syncthreads();
 
-  float highest = -INFINITY;
-  float sum = 0;
+  const int value_size = static_cast<int>(task.value_size);
+  const bool has_sink = task.sinks != nullptr && blockIdx.z == 0;
+  float highest = has_sink ? task.sinks[head] : -INFINITY;
+  float sum = has_sink ? 1 : 0;
   for (int start = (visible.first / kPage + static_cast<int>(blockIdx.z)) * kPage;
        start < visible.end; start += static_cast<int>(gridDim.z) * kPage) {
     const StoredHead<Stored> stored(task, place.first_page, start,
@@ -242,7 +255,7 @@ __global__ void __launch_bounds__(kThreads) DecodeAttend(Arguments<Attending> ta
     __syncthreads();
 
     const int last = min(kPage, visible.end - start);  // the rest may be stale
-    for (int i = thread; i < size; i += kThreads) {
+    for (int i = thread; i < value_size; i += kThreads) {
       float total = weighted[i] * fade;
 #pragma unroll 8
       for (int slot = max(0, visible.first - start); slot < last; ++slot) {
@@ -253,17 +266,18 @@ __global__ void __launch_bounds__(kThreads) DecodeAttend(Arguments<Attending> ta
   }
 
   const bool whole = gridDim.z == 1;
-  float* out = whole ? task.out[blockIdx.x] + head * size
-                     : task.partials +
-                           ((blockIdx.x * task.heads + head) * gridDim.z + blockIdx.z) * (size + 2);
-  for (int i = thread; i < size; i += kThreads) out[i] = whole ? weighted[i] / sum : weighted[i];
+  float* out = whole ? task.out[blockIdx.x] + head * value_size
+                     : task.partials + ((blockIdx.x * task.heads + head) * gridDim.z + blockIdx.z) *
+                                           (value_size + 2);
+  for (int i = thread; i < value_size; i += kThreads)
+    out[i] = whole ? weighted[i] / sum : weighted[i];
   if (whole || thread != 0) return;
-  out[size] = highest;
-  out[size + 1] = sum;
+  out[value_size] = highest;
+  out[value_size + 1] = sum;
 }
 
 __global__ void DecodeMerge(Arguments<Attending> task) {
-  const int64_t size = task.head_size;
+  const int64_t size = task.value_size;
   const float* parts =
       task.partials + (blockIdx.x * task.heads + blockIdx.y) * task.splits * (size + 2);
   float top = -INFINITY;
@@ -307,7 +321,8 @@ __global__ void GatherTile(Arguments<Tile> tile) {
   float* out = tile.gathered + (blockIdx.y * tile.keys + blockIdx.x) * size;
   for (int i = Lane(); i < size; i += kWarp) {
     out[i] = stored.Key(position % kPage, i);
-    out[task.heads * tile.keys * size + i] = stored.Value(position % kPage, i);
+    if (i < task.value_size)
+      out[task.heads * tile.keys * size + i] = stored.Value(position % kPage, i);
   }
 }
 
@@ -321,8 +336,10 @@ __global__ void WeighTile(Arguments<Tile> tile) {
   const Visible visible(task, place);
   float* scores = tile.scores + index * tile.keys;
   float* state = task.partials + 2 * index;
-  const float old_top = tile.is_first != 0 ? -kLargestFloat : state[0];
-  const float old_sum = tile.is_first != 0 ? 0 : state[1];
+  const bool has_sink = task.sinks != nullptr;
+  const float old_top =
+      tile.is_first == 0 ? state[0] : (has_sink ? task.sinks[blockIdx.y] : -kLargestFloat);
+  const float old_sum = tile.is_first == 0 ? state[1] : (has_sink ? 1 : 0);
 
   float top = old_top;
   for (int i = Lane(), key = static_cast<int>(tile.first_key) + i; i < tile.keys;
@@ -338,8 +355,8 @@ __global__ void WeighTile(Arguments<Tile> tile) {
   const float sum = kept + WarpSum(added);
   const float inverse = sum == 0 ? 0 : 1 / sum;  // a window may not reach this tile
   for (int i = Lane(); i < tile.keys; i += kWarp) scores[i] = expf(scores[i] - top) * inverse;
-  float* out = task.out[row] + blockIdx.y * task.head_size;
-  for (int i = Lane(); i < task.head_size; i += kWarp) {
+  float* out = task.out[row] + blockIdx.y * task.value_size;
+  for (int i = Lane(); i < task.value_size; i += kWarp) {
     out[i] = tile.is_first != 0 ? 0 : out[i] * (kept * inverse);
   }
   __syncthreads();
@@ -424,8 +441,9 @@ void Attention::AttendInTiles(const SequenceRows& sequence, int64_t first_page,
 
       gemm.left = gemm.out;
       gemm.right.data = tile.gathered + task.heads * tile.keys * size;
-      gemm.out = {task.out[tile.first_row], task.out.stride, size};
-      std::swap(gemm.out_columns, gemm.depth);
+      gemm.out = {task.out[tile.first_row], task.out.stride, task.value_size};
+      gemm.out_columns = task.value_size;
+      gemm.depth = tile.keys;
       gemm.right_is_transposed = gemm.accumulate = true;
       blas_.Run(gemm);
     }
@@ -446,8 +464,8 @@ void Attention::RunAs(const AttentionInputs& in, const Places& places, Attending
     const int64_t wanted = CeilDiv(4 * stream_.multiprocessors(), rows * task.heads);
     task.splits = rows <= kFewRows ? std::min(wanted, kMaxSplits) : 1;
     if (task.splits > 1) {
-      task.partials =
-          stream_.Reserve<float>(partials_, rows * task.heads * task.splits * (task.head_size + 2));
+      task.partials = stream_.Reserve<float>(
+          partials_, rows * task.heads * task.splits * (task.value_size + 2));
     }
     stream_.Launch(DecodeAttend<Stored>, {rows, task.heads, task.splits}, kThreads, task);
     if (task.splits > 1) stream_.Launch(DecodeMerge, {rows, task.heads}, kThreads, task);
@@ -468,11 +486,14 @@ void Attention::Run(const AttentionShape& shape, int64_t layer, const AttentionI
                           shape.heads,
                           shape.kv_heads,
                           shape.head_size,
-                          layout.padded_head_size,
+                          shape.value_size(),
+                          shape.latent_size > 0 ? 0 : layout.padded_value_size,
                           layout.head_bytes,
                           shape.window,
                           in.causal ? 1 : 0,
                           shape.scale,
+                          shape.score_cap,
+                          DeviceWeights::ValuesOf(in.sinks),
                           DeviceWeights::ValuesOf(in.distance_bias),
                           shape.bias_reach,
                           in.rotations,

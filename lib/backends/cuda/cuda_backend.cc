@@ -84,13 +84,41 @@ void CudaBackend::Embed(const Weights& table, std::span<const int32_t> tokens, f
   many_.Embed(DeviceWeights::Of(table), tokens, scale, out);
 }
 
-void CudaBackend::Norm(Rows in, const Weights& weight, float epsilon, Rows out) {
-  NormRows(stream_, in, DeviceWeights::ValuesOf(&weight), epsilon, out);
+void CudaBackend::Norm(Heads in, const Weights& weight, NormRule rule, Heads out) {
+  NormHeads(stream_, in, DeviceWeights::ValuesOf(&weight), rule, out);
 }
 
 void CudaBackend::Linear(Rows in, std::span<const Projection> projections) {
   if (in.count <= kFewRows || projections[0].exact) return few_.Project(in, projections);
   many_.Project(in, projections);
+}
+
+// Each head's rows are brought together, with their padding, and taken apart again.
+void CudaBackend::LinearByHead(Heads in, std::span<const std::unique_ptr<Weights>> matrices,
+                               Heads out) {
+  const int64_t count = in.count * in.rows;
+  const int64_t stride = RowStride(std::max(in.width, out.width));
+  const Rows inputs = {stream_.Reserve<float>(by_head_, 2 * count * stride), count, in.width,
+                       stride};
+  const Rows outputs = {inputs[count], count, out.width, stride};
+  const auto as_heads = [&](Rows rows, int64_t width) {
+    return Heads{rows.data, in.rows, stride, in.count, in.rows * stride, width};
+  };
+  CopyHeads(in, 1, as_heads(inputs, RoundUp(in.width, kBlock)));
+  if (in.rows <= kFewRows) {
+    jobs_.clear();
+    for (int32_t row = 0; row < count; ++row) {
+      jobs_.push_back({DeviceWeights::Of(*matrices[row / in.rows]).memory.get(), row, row});
+    }
+    few_.ProjectEach(inputs, DeviceWeights::Of(*matrices[0]).shape.up, 0, 0,
+                     stream_.Upload<RowJob>(jobs_), outputs);
+  }
+  for (int64_t head = 0; in.rows > kFewRows && head < in.count; ++head) {
+    many_.Project(
+        inputs.Slice(head * in.rows, in.rows),
+        std::array{Projection{matrices[head].get(), outputs.Slice(head * in.rows, in.rows)}});
+  }
+  CopyHeads(as_heads(outputs, out.width), 1, out);
 }
 
 void CudaBackend::FeedForward(Rows in, const Weights& block, Rows out) {
@@ -126,10 +154,22 @@ void CudaBackend::RunExperts(Rows in, std::span<const ExpertTask> tasks, Rows ou
   run_jobs();
 }
 
-void CudaBackend::Add(Rows in, float scale, Rows total) { BlendRows(stream_, in, scale, 1, total); }
+void CudaBackend::Add(Rows in, float scale, Rows total) { AddRows(stream_, in, scale, {}, total); }
+
+void CudaBackend::AddGated(Rows in, Rows gates, Rows total) {
+  AddRows(stream_, in, 1, gates, total);
+}
+
+void CudaBackend::Shift(const Weights* bias, float limit, Rows rows) {
+  if (bias != nullptr || limit != 0) ShiftRows(stream_, DeviceWeights::ValuesOf(bias), limit, rows);
+}
+
+void CudaBackend::CopyHeads(Heads in, float scale, Heads out) {
+  ScaleHeads(stream_, in, scale, out);
+}
 
 void CudaBackend::Scale(float scale, Rows rows) {
-  if (scale != 1) BlendRows(stream_, rows, 0, scale, rows);
+  if (scale != 1) CopyHeads(Heads::Of(rows), scale, Heads::Of(rows));
 }
 
 void CudaBackend::Gather(Rows in, std::span<const int32_t> rows, Rows out) {

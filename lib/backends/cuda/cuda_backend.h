@@ -32,10 +32,15 @@ class CudaBackend final : public Backend {
   void WriteKvPage(std::span<const std::byte> host, const KvPage& page) override;
 
   void Embed(const Weights& table, std::span<const int32_t> tokens, float scale, Rows out) override;
-  void Norm(Rows in, const Weights& weight, float epsilon, Rows out) override;
+  void Norm(Heads in, const Weights& weight, NormRule rule, Heads out) override;
   void Linear(Rows in, std::span<const Projection> projections) override;
+  void LinearByHead(Heads in, std::span<const std::unique_ptr<Weights>> matrices,
+                    Heads out) override;
   void FeedForward(Rows in, const Weights& block, Rows out) override;
   void Add(Rows in, float scale, Rows total) override;
+  void AddGated(Rows in, Rows gates, Rows total) override;
+  void Shift(const Weights* bias, float limit, Rows rows) override;
+  void CopyHeads(Heads in, float scale, Heads out) override;
   void Scale(float scale, Rows rows) override;
   void Gather(Rows in, std::span<const int32_t> rows, Rows out) override;
   void Scatter(Rows in, std::span<const int32_t> rows, Rows out) override;
@@ -70,6 +75,7 @@ class CudaBackend final : public Backend {
   std::vector<RowJob> jobs_;
   std::vector<const std::byte*> expert_table_;
   Scratch routed_jobs_;
+  Scratch by_head_;
   PinnedMemory read_;
   int64_t read_bytes_ = 0;
 

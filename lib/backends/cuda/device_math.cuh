@@ -36,6 +36,11 @@ __device__ inline float WarpMax(float value) {
 __device__ inline bool WithinMagnitude(float value, float limit) { return fabsf(value) <= limit; }
 constexpr float kLargestFloat = 0x1.FFFFFEp127F;
 
+// Unlike fminf and fmaxf, it keeps a NaN.
+__device__ inline float Clamp(float value, float limit) {
+  return value > limit ? limit : (value < -limit ? -limit : value);
+}
+
 __device__ inline float Widen(float value) { return value; }
 __device__ inline float Widen(__half value) { return __half2float(value); }
 

@@ -117,6 +117,7 @@ struct Expanding {
   MatrixView gate;
   MatrixView up;
   int64_t activation;
+  int64_t biases_at;
   Rows hidden;
 };
 
@@ -136,7 +137,8 @@ __global__ void __launch_bounds__(kBlockThreads, kResidentBlocks)
                                        task.up.blocks, task.in, job.input_row);
     if (Lane() != 0) continue;
     if (!gated) out[next] = Activate(task.activation, 0, sums.y);
-    out[row] = Activate(task.activation, sums.y, sums.x);
+    out[row] = Activate(task.activation, sums.y + BiasOf(job.expert, task.biases_at, row),
+                        sums.x + BiasOf(job.expert, task.biases_at, rows + row));
   }
   if (WarpInY() == 0 && rows + Lane() < RoundUp(rows, kBlock)) out[rows + Lane()] = 0;
 }
@@ -145,6 +147,7 @@ struct Contracting {
   const RowJob* jobs;
   Activations hidden;
   MatrixView down;
+  int64_t bias_at;
   Rows out;
 };
 
@@ -153,6 +156,13 @@ __global__ void __launch_bounds__(kBlockThreads, kResidentBlocks)
     DecodeContract(Arguments<Contracting> task) {
   const RowJob job = task.jobs[blockIdx.x];
   MultiplyRows<Format>(job.expert, task.down, task.hidden, blockIdx.x, task.out[job.output_row]);
+}
+
+// Apart, since the product has no register to spare.
+__global__ void AddOwnBias(Arguments<Contracting> task) {
+  const RowJob job = task.jobs[blockIdx.x];
+  const int64_t i = ItemInY();
+  if (i < task.down.rows) task.out[job.output_row][i] += BiasOf(job.expert, task.bias_at, i);
 }
 
 // A warp for each pair of rows, up to a few waves of the whole GPU.
@@ -208,18 +218,26 @@ void FewRows::FeedForward(Rows in, const BlockShape& shape, const RowJob* jobs, 
                                MatrixView::Of(shape.gate, shape.gate_at()),
                                MatrixView::Of(shape.up, 0),
                                static_cast<int64_t>(shape.activation),
+                               shape.biases_at(),
                                hidden};
   WithFormat(shape.up.layout, [&]<class Format>(Format) {
     const int64_t pairs = CeilDiv(inner + shape.gate.rows, 2);
     stream_.Launch(DecodeExpand<Format>, {count, BlocksFor(pairs, stream_)}, kBlockThreads,
                    expanding);
   });
-  const Contracting contracting = {jobs, Prepare(hidden, shape.down.layout),
-                                   MatrixView::Of(shape.down, shape.down_at()), out};
-  WithFormat(shape.down.layout, [&]<class Format>(Format) {
-    stream_.Launch(DecodeContract<Format>, {count, BlocksFor(CeilDiv(shape.down.rows, 2), stream_)},
-                   kBlockThreads, contracting);
+  ProjectEach(hidden, shape.down, shape.down_at(), shape.down_bias_at(), jobs, out);
+}
+
+void FewRows::ProjectEach(Rows in, const RowMajorLayout& matrix, int64_t matrix_at, int64_t bias_at,
+                          const RowJob* jobs, Rows out) {
+  const Contracting task = {jobs, Prepare(in, matrix.layout), MatrixView::Of(matrix, matrix_at),
+                            bias_at, out};
+  WithFormat(matrix.layout, [&]<class Format>(Format) {
+    stream_.Launch(DecodeContract<Format>, {in.count, BlocksFor(CeilDiv(matrix.rows, 2), stream_)},
+                   kBlockThreads, task);
   });
+  if (bias_at != 0)
+    stream_.Launch(AddOwnBias, {in.count, CeilDiv(matrix.rows, kThreads)}, kThreads, task);
 }
 
 }  // namespace mx::cuda

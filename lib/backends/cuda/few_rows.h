@@ -28,6 +28,9 @@ class FewRows {
   void Project(Rows in, std::span<const Projection> projections);
   // `jobs` is on the device, where the router may have written it.
   void FeedForward(Rows in, const BlockShape& shape, const RowJob* jobs, int64_t count, Rows out);
+  // Row i goes through the matrix that lies `matrix_at` bytes into the weights of job i.
+  void ProjectEach(Rows in, const RowMajorLayout& matrix, int64_t matrix_at, int64_t bias_at,
+                   const RowJob* jobs, Rows out);
 
  private:
   Activations Prepare(Rows in, Layout layout);

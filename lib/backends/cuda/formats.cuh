@@ -358,6 +358,11 @@ void WithFormat(Layout layout, Job job) {
 }
 
 // What a feed-forward block makes of one unit. `gate` is not read for ReLU.
+// Of the floats that lie `at` bytes into some weights, where 0 means that there are none.
+__device__ inline float BiasOf(const std::byte* weights, int64_t at, int64_t index) {
+  return at == 0 ? 0 : reinterpret_cast<const float*>(weights + at)[index];
+}
+
 __device__ inline float Activate(int64_t activation, float gate, float up) {
   switch (static_cast<Activation>(activation)) {
     case Activation::kRelu:
@@ -366,6 +371,9 @@ __device__ inline float Activate(int64_t activation, float gate, float up) {
       return gate * 0.5F * erfcf(gate * -0.70710678F) * up;
     case Activation::kGatedGeluTanh:
       return gate * 0.5F * (1 + tanhf(0.79788456F * gate * (1 + 0.044715F * gate * gate))) * up;
+    case Activation::kClampedSwiglu:
+      gate = gate > kSwigluLimit ? kSwigluLimit : gate;
+      return gate / (1 + expf(-kSwigluSharpness * gate)) * (Clamp(up, kSwigluLimit) + 1);
     default:
       return gate / (1 + expf(-gate)) * up;
   }

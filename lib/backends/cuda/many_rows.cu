@@ -2,6 +2,7 @@
 
 #include "backends/cuda/formats.cuh"
 #include "backends/cuda/many_rows.h"
+#include "backends/cuda/row_kernels.h"
 
 namespace mx::cuda {
 namespace {
@@ -166,10 +167,20 @@ void ManyRows::FeedForward(Rows in, std::span<const int32_t> rows, const DeviceW
   const void* converted = Convert(in, stream_.Upload(rows), out.count, shape.up.layout);
   Multiply(converted, block.memory.get(), shape.up, up);
   if (gated) Multiply(converted, block.memory.get() + shape.gate_at(), shape.gate, gate);
+  const auto add_bias = [&](int64_t index, Rows rows) {
+    if (shape.biases_at() == 0) return;
+    ShiftRows(
+        stream_,
+        reinterpret_cast<const float*>(block.memory.get() + shape.biases_at()) + index * up.width,
+        0, rows);
+  };
+  add_bias(0, gate);
+  add_bias(1, up);
   stream_.Launch(ActivateRows, {out.count, CeilDiv(stride, kThreads)}, kThreads,
                  Activating{gate, up, static_cast<int64_t>(shape.activation)});
   Multiply(Convert(up, nullptr, out.count, shape.down.layout), block.memory.get() + shape.down_at(),
            shape.down, out);
+  add_bias(2, out);
 }
 
 void ManyRows::Embed(const DeviceWeights& table, std::span<const int32_t> tokens, float scale,

@@ -7,48 +7,88 @@ namespace {
 constexpr int kMaxNormWarps = 16;
 
 struct Norming {
-  Rows in;
+  Heads in;
   const float* weight;
   double epsilon;
-  Rows out;
+  int64_t centers;
+  Heads out;
 };
 
-__global__ void NormKernel(Arguments<Norming> task) {
-  __shared__ float sums[kMaxNormWarps];
-  const float* in = task.in[blockIdx.x];
-  const int width = static_cast<int>(task.in.width);
-  const int threads = static_cast<int>(blockDim.x);
-  float squares = 0;
-  for (int i = static_cast<int>(threadIdx.x); i < width; i += threads) squares += in[i] * in[i];
-  squares = WarpSum(squares);
-  if (Lane() == 0) sums[threadIdx.x / kWarp] = squares;
+// Every thread gets the block's sum. `sums` serves one call.
+__device__ float BlockSum(float value, float* sums) {
+  value = WarpSum(value);
+  if (Lane() == 0) sums[threadIdx.x / kWarp] = value;
   __syncthreads();
   float total = 0;
-  for (int warp = 0; warp < threads / kWarp; ++warp) total += sums[warp];
+  for (int warp = 0; warp < static_cast<int>(blockDim.x) / kWarp; ++warp) total += sums[warp];
+  return total;
+}
+
+// A block for each row and head.
+__global__ void NormKernel(Arguments<Norming> task) {
+  __shared__ float sums[2 * kMaxNormWarps];
+  const float* in = task.in.At(blockIdx.x, blockIdx.y);
+  const int width = static_cast<int>(task.in.width);
+  const int threads = static_cast<int>(blockDim.x);
+  const int first = static_cast<int>(threadIdx.x);
+  float mean = 0;
+  if (task.centers != 0) {
+    for (int i = first; i < width; i += threads) mean += in[i];
+    mean = BlockSum(mean, sums + kMaxNormWarps) / static_cast<float>(width);
+  }
+  float squares = 0;
+  for (int i = first; i < width; i += threads) squares += (in[i] - mean) * (in[i] - mean);
+  const float total = BlockSum(squares, sums);
   // An overflow would otherwise pass for a row of zeros.
   const float scale =
       WithinMagnitude(total, kLargestFloat)
           ? 1 / sqrtf(total / static_cast<float>(width) + static_cast<float>(task.epsilon))
           : NAN;
-  float* out = task.out[blockIdx.x];
-  for (int i = static_cast<int>(threadIdx.x); i < width; i += threads) {
-    out[i] = in[i] * scale * task.weight[i];
-  }
+  float* out = task.out.At(blockIdx.x, blockIdx.y);
+  for (int i = first; i < width; i += threads) out[i] = (in[i] - mean) * scale * task.weight[i];
 }
 
-struct Blending {
+struct Adding {
   Rows in;
   double scale;
-  double kept;
-  Rows out;
+  Rows gates;
+  Rows total;
 };
 
-__global__ void BlendKernel(Arguments<Blending> task) {
+__global__ void AddKernel(Arguments<Adding> task) {
+  const int64_t i = ItemInY();
+  if (i >= task.total.width) return;
+  auto scale = static_cast<float>(task.scale);
+  if (task.gates.width > 0) scale /= 1 + expf(-*task.gates[blockIdx.x]);
+  task.total[blockIdx.x][i] += scale * task.in[blockIdx.x][i];
+}
+
+struct Shifting {
+  const float* bias;
+  double limit;
+  Rows rows;
+};
+
+__global__ void ShiftKernel(Arguments<Shifting> task) {
+  const int64_t i = ItemInY();
+  if (i >= task.rows.width) return;
+  const float value = task.rows[blockIdx.x][i] + (task.bias != nullptr ? task.bias[i] : 0);
+  task.rows[blockIdx.x][i] = task.limit == 0 ? value : Clamp(value, static_cast<float>(task.limit));
+}
+
+struct Scaling {
+  Heads in;
+  double scale;
+  Heads out;
+};
+
+__global__ void ScaleKernel(Arguments<Scaling> task) {
   const int64_t i = ItemInY();
   if (i >= task.out.width) return;
-  float& out = task.out[blockIdx.x][i];
-  out =
-      static_cast<float>(task.kept) * out + static_cast<float>(task.scale) * task.in[blockIdx.x][i];
+  task.out.At(blockIdx.x, blockIdx.z)[i] =
+      i < task.in.width && task.scale != 0
+          ? static_cast<float>(task.scale) * task.in.At(blockIdx.x, blockIdx.z)[i]
+          : 0;
 }
 
 struct Copying {
@@ -69,7 +109,11 @@ __global__ void CopyKernel(Arguments<Copying> task) {
 struct Choosing {
   Rows logits;
   const float* bias;
-  int64_t normalize;
+  const float* choice_bias;
+  int64_t normalizes;
+  int64_t sigmoid;
+  int64_t groups;
+  int64_t kept_groups;
   int64_t per_row;
   Choice* choices;
   float* probabilities;
@@ -77,27 +121,39 @@ struct Choosing {
   RowJob* jobs;
 };
 
-// Each lane reads back only what it has written itself. Returns false if a logit is not finite.
-__device__ bool Softmax(const float* logits, const float* bias, int count, float* out) {
+// Writes the probabilities, and turns the logits into the scores that experts are chosen by.
+// Returns what turns a probability into a weight, or NaN if a number is not finite.
+__device__ float WeighExperts(const Choosing& task, float* logits, float* probabilities) {
+  const int count = static_cast<int>(task.logits.width);
+  const auto choice_bias = [&](int e) {
+    return task.choice_bias != nullptr ? task.choice_bias[e] : 0;
+  };
   float highest = -INFINITY;
   for (int e = Lane(); e < count; e += kWarp) {
-    out[e] = logits[e] + (bias != nullptr ? bias[e] : 0);
-    highest = WithinMagnitude(out[e], kLargestFloat) ? fmaxf(highest, out[e]) : INFINITY;
+    logits[e] += task.bias != nullptr ? task.bias[e] : 0;
+    highest = WithinMagnitude(logits[e] + choice_bias(e), kLargestFloat) ? fmaxf(highest, logits[e])
+                                                                         : INFINITY;
   }
   highest = WarpMax(highest);
   float sum = 0;
-  for (int e = Lane(); e < count; e += kWarp) sum += out[e] = expf(out[e] - highest);
-  sum = WarpSum(sum);
-  for (int e = Lane(); e < count; e += kWarp) out[e] /= sum;
-  return highest < INFINITY;
+  for (int e = Lane(); e < count; e += kWarp) {
+    sum += logits[e] = task.sigmoid != 0 ? 1 / (1 + expf(-logits[e])) : expf(logits[e] - highest);
+  }
+  sum = WarpSum(sum) + kTinyWeight;
+  for (int e = Lane(); e < count; e += kWarp) {
+    probabilities[e] = logits[e] / sum;
+    logits[e] = (task.sigmoid != 0 ? logits[e] : probabilities[e]) + choice_bias(e);
+  }
+  __syncthreads();
+  return highest < INFINITY ? (task.sigmoid != 0 ? sum : 1) : NAN;
 }
 
-// The best expert of those that rank below `above`.
-__device__ Choice NextBest(const float* probabilities, int count, Choice above) {
-  float best = -1;
+// The best of those that rank below `above`.
+__device__ Choice NextBest(const float* scores, int count, Choice above) {
+  float best = -INFINITY;
   int expert = 0;
   for (int e = Lane(); e < count; e += kWarp) {
-    const float p = probabilities[e];
+    const float p = scores[e];
     if (p > best && (p < above.weight || (p == above.weight && e > above.expert))) {
       best = p;
       expert = e;
@@ -108,25 +164,50 @@ __device__ Choice NextBest(const float* probabilities, int count, Choice above) 
   return {static_cast<int32_t>(lowest), weight};
 }
 
+__device__ void RuleOutWorseGroups(const Choosing& task, float* scores) {
+  __shared__ float totals[kMaxRouterGroups];
+  const int groups = static_cast<int>(task.groups);
+  const int size = static_cast<int>(task.logits.width) / groups;
+  for (int group = 0; group < groups; ++group) {
+    const float* own = scores + int64_t{group} * size;
+    const Choice best = NextBest(own, size, {0, INFINITY});
+    const float second = task.sigmoid != 0 ? NextBest(own, size, best).weight : 0;
+    if (Lane() == 0) totals[group] = best.weight + second;
+  }
+  __syncthreads();
+  Choice group = {0, INFINITY};
+  for (int rank = 0; rank < groups; ++rank) {
+    group = NextBest(totals, groups, group);
+    for (int e = Lane(); rank >= task.kept_groups && e < size; e += kWarp) {
+      scores[group.expert * size + e] = -INFINITY;
+    }
+  }
+  __syncthreads();
+}
+
 // A warp for each row.
 __global__ void RouteKernel(Arguments<Choosing> task) {
   const int row = static_cast<int>(blockIdx.x);
   const int count = static_cast<int>(task.logits.width);
   const int per_row = static_cast<int>(task.per_row);
+  float* scores = task.logits[row];
   float* probabilities = task.probabilities + int64_t{row} * count;
-  const bool finite = Softmax(task.logits[row], task.bias, count, probabilities);
+  const float to_weight = WeighExperts(task, scores, probabilities);
+  const bool finite = WithinMagnitude(to_weight, kLargestFloat);
+  if (finite && task.kept_groups < task.groups) RuleOutWorseGroups(task, scores);
 
   Choice choice = {0, INFINITY};
-  float total = 0;
+  float total = kTinyWeight;
   for (int rank = 0; rank < per_row; ++rank) {
-    choice = finite ? NextBest(probabilities, count, choice) : Choice{rank, NAN};
-    total += choice.weight;
+    choice = finite ? NextBest(scores, count, choice) : Choice{rank, NAN};
     if (Lane() != 0) continue;
+    const float weight = probabilities[choice.expert] * to_weight;
+    total += weight;
     const int slot = row * per_row + rank;
-    task.choices[slot] = {choice.expert, choice.weight, task.jobs != nullptr ? slot : -1};
+    task.choices[slot] = {choice.expert, weight, task.jobs != nullptr ? slot : -1};
     if (task.jobs != nullptr) task.jobs[slot] = {task.experts[choice.expert], row, slot};
   }
-  if (Lane() != 0 || task.normalize == 0) return;
+  if (Lane() != 0 || task.normalizes == 0) return;
   for (int rank = 0; rank < per_row; ++rank) task.choices[row * per_row + rank].weight /= total;
 }
 
@@ -154,14 +235,25 @@ Grid OverValues(int64_t rows, int64_t width) { return {rows, CeilDiv(width, kThr
 
 }  // namespace
 
-void NormRows(Stream& stream, Rows in, const float* weight, float epsilon, Rows out) {
+void NormHeads(Stream& stream, Heads in, const float* weight, NormRule rule, Heads out) {
   const int64_t warps = std::min<int64_t>(CeilDiv(in.width, 2 * kWarp), kMaxNormWarps);
-  stream.Launch(NormKernel, {in.count}, warps * kWarp, Norming{in, weight, epsilon, out});
+  stream.Launch(NormKernel, {in.rows, in.count}, warps * kWarp,
+                Norming{in, weight, rule.epsilon, rule.centers ? 1 : 0, out});
 }
 
-void BlendRows(Stream& stream, Rows in, float scale, float kept, Rows out) {
-  stream.Launch(BlendKernel, OverValues(out.count, out.width), kThreads,
-                Blending{in, scale, kept, out});
+void AddRows(Stream& stream, Rows in, float scale, Rows gates, Rows total) {
+  stream.Launch(AddKernel, OverValues(total.count, total.width), kThreads,
+                Adding{in, scale, gates, total});
+}
+
+void ShiftRows(Stream& stream, const float* bias, float limit, Rows rows) {
+  stream.Launch(ShiftKernel, OverValues(rows.count, rows.width), kThreads,
+                Shifting{bias, limit, rows});
+}
+
+void ScaleHeads(Stream& stream, Heads in, float scale, Heads out) {
+  stream.Launch(ScaleKernel, {out.rows, CeilDiv(out.width, kThreads), out.count}, kThreads,
+                Scaling{in, scale, out});
 }
 
 void CopyRows(Stream& stream, Rows in, const int32_t* from, int64_t count, const int32_t* to,
@@ -173,7 +265,11 @@ const Choice* RouteRows(Stream& stream, const Routing& routing, const std::byte*
                         RowJob* jobs) {
   const Choosing task = {routing.logits,
                          DeviceWeights::ValuesOf(routing.bias),
-                         routing.normalize ? 1 : 0,
+                         DeviceWeights::ValuesOf(routing.choice_bias),
+                         routing.rule.normalizes ? 1 : 0,
+                         routing.rule.sigmoid ? 1 : 0,
+                         routing.rule.groups,
+                         routing.rule.kept_groups,
                          std::ssize(routing.choices) / routing.logits.count,
                          stream.Download(routing.choices),
                          stream.Download(routing.probabilities),

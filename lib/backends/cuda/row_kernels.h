@@ -7,9 +7,12 @@
 
 namespace mx::cuda {
 
-void NormRows(Stream& stream, Rows in, const float* weight, float epsilon, Rows out);
-// out = kept * out + scale * in
-void BlendRows(Stream& stream, Rows in, float scale, float kept, Rows out);
+void NormHeads(Stream& stream, Heads in, const float* weight, NormRule rule, Heads out);
+// total += scale * in, times the sigmoid of each row's gate if there are any
+void AddRows(Stream& stream, Rows in, float scale, Rows gates, Rows total);
+void ShiftRows(Stream& stream, const float* bias, float limit, Rows rows);
+// out = scale * in, with zeros where `out` is wider, or if the scale is 0
+void ScaleHeads(Stream& stream, Heads in, float scale, Heads out);
 // out[to[i]] = in[from[i]] for `count` rows, where a null list means i itself.
 void CopyRows(Stream& stream, Rows in, const int32_t* from, int64_t count, const int32_t* to,
               Rows out);

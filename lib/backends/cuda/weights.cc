@@ -1,5 +1,6 @@
 #include "backends/cuda/weights.h"
 
+#include <utility>
 #include <vector>
 
 #include "base/error.h"
@@ -21,6 +22,10 @@ std::unique_ptr<Weights> WeightLoader::Load(const FeedForwardSource& source, Wei
   options_.pack(source.up, format, live, packed);
   if (source.gate) options_.pack(source.gate, format, live, packed + shape.gate_at());
   if (source.down) options_.pack(source.down, format, live, packed + shape.down_at());
+  auto* next_bias = reinterpret_cast<float*>(packed + shape.biases_at());
+  for (const MatrixSource& bias : source.biases) {
+    if (bias) bias.ReadAsFloats(std::exchange(next_bias, next_bias + bias.size()));
+  }
   const OnDevice current(device_);
   Check(cudaMemcpyAsync(weights->memory.get(), packed, shape.bytes(), cudaMemcpyHostToDevice,
                         stream_.get()),

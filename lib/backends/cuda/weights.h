@@ -24,7 +24,14 @@ struct BlockShape {
 
   int64_t gate_at() const { return up.bytes(); }
   int64_t down_at() const { return gate_at() + gate.bytes(); }
-  int64_t bytes() const { return down_at() + down.bytes(); }
+  // Those of gate, up and down follow one another as floats. 0 if there are none.
+  int64_t biases_at() const {
+    return activation == Activation::kClampedSwiglu ? down_at() + down.bytes() : 0;
+  }
+  int64_t down_bias_at() const { return biases_at() == 0 ? 0 : biases_at() + 8 * up.rows; }
+  int64_t bytes() const {
+    return biases_at() == 0 ? down_at() + down.bytes() : down_bias_at() + 4 * down.rows;
+  }
   // One kernel reads gate and up together.
   bool runnable() const { return gate.rows == 0 || gate.layout == up.layout; }
 };

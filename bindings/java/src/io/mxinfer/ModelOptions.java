@@ -1,5 +1,6 @@
 package io.mxinfer;
 
+import java.nio.file.Path;
 import java.util.Objects;
 import java.util.function.Consumer;
 
@@ -112,6 +113,11 @@ public final class ModelOptions {
     /** Uses this Jinja source in place of the model's own chat format. */
     public Builder chatTemplate(String source) {
       return with(struct -> struct.setChat_template(source));
+    }
+
+    /** Merges the PEFT LoRA adapter in this folder into the weights. */
+    public Builder adapter(Path folder) {
+      return with(struct -> struct.setAdapter(folder.toString()));
     }
 
     /** Sets where experts start out. The map must still be open when the model is loaded. */
