@@ -19,13 +19,13 @@ constexpr float kNegligibleKv = 1e-30F;
 // For each layer and KV head it holds the keys as [head_size][position], then the values as
 // [position][padded_value_size], so that neighbouring lanes read neighbouring numbers in both
 // products of attention. With q8, each key's scale follows as F32, and then each value's.
-// Latent attention has the keys alone.
+// Latent attention has the keys alone, and never in q8.
 //
 // A few channels of keys are far larger than the rest. So with q8, each whole block of 32 in a key
 // is divided by 32 and mixed by the Hadamard transform, and mixing the query too undoes that.
 struct KvLayout {
-  KvLayout(const AttentionShape& shape, KvType type)
-      : type(type),
+  KvLayout(const AttentionShape& shape, KvType wanted)
+      : type(wanted == KvType::kQ8 && shape.latent_size > 0 ? KvType::kF16 : wanted),
         heads(shape.kv_heads),
         number_bytes(type == KvType::kQ8 ? 1 : (type == KvType::kF16 ? 2 : 4)),
         padded_value_size(RoundUp(shape.value_size(), 16)),

@@ -503,8 +503,8 @@ void Attention::Run(const AttentionShape& shape, int64_t layer, const AttentionI
                           out,
                           nullptr,
                           1};
-  if (kv_type_ == KvType::kF16) return RunAs<__half>(in, places, task);
-  if (kv_type_ == KvType::kQ8) return RunAs<int8_t>(in, places, task);
+  if (layout.type == KvType::kF16) return RunAs<__half>(in, places, task);
+  if (layout.type == KvType::kQ8) return RunAs<int8_t>(in, places, task);
   RunAs<float>(in, places, task);
 }
 
