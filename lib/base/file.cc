@@ -121,7 +121,10 @@ const std::byte* File::ReadUncached(int64_t offset, int64_t size, Buffer& stagin
   auto* aligned = staging.Reserve<std::byte>(whole + kSector);
   aligned += -reinterpret_cast<uintptr_t>(aligned) % kSector;
   ReadAtLeast(direct, start_ + offset - lead, {aligned, static_cast<size_t>(whole)}, lead + size);
-  return aligned + lead;
+  if (lead % sizeof(float) == 0) return aligned + lead;
+  // A safetensors header of any length can leave the numbers misaligned.
+  std::copy(aligned + lead, aligned + lead + size, aligned);
+  return aligned;
 }
 
 void File::ReadAtLeast(int descriptor, int64_t position, std::span<std::byte> out,
