@@ -85,5 +85,10 @@ mx_add_layer(api OBJECTS
 set_source_files_properties(api/edge.cc PROPERTIES
   COMPILE_DEFINITIONS MX_VERSION_STRING="${PROJECT_VERSION}")
 
+# Little time is spent in these layers' own code, and the packaged library must stay under 8 MB.
+foreach(layer IN ITEMS api chat model proto)
+  target_compile_options(mx_${layer} PRIVATE $<$<CONFIG:Release>:-Os>)
+endforeach()
+
 include(api/Library.cmake)
 include(backends/OwnPlugins.cmake)
