@@ -13,6 +13,7 @@
 #include <cstdlib>
 #include <fstream>
 #include <limits>
+#include <mutex>
 #include <set>
 #include <sstream>
 #include <string_view>
@@ -187,6 +188,9 @@ bool IsAmd() {
 }
 
 void* LoadFunction(const Path& library, const char* name) {
+  // The loader has a lock of its own, but ThreadSanitizer, which hosts run too, cannot see it.
+  static std::mutex loading;
+  const std::lock_guard lock(loading);
   if (!Exists(library)) Fail(Code::kNotFound, "there is no file at '", library.string(), "'");
   // A bare file name would make the loader search its own folders.
   void* handle = dlopen(std::filesystem::absolute(library).c_str(), RTLD_NOW | RTLD_LOCAL);
