@@ -1,4 +1,6 @@
 // The Gloo plugin: a Mesh over TCP.
+#include <ifaddrs.h>
+
 #include <cstring>
 #include <future>
 #include <mutex>
@@ -55,8 +57,21 @@ void Translating(Call call, const Parts&... context) {
   }
 }
 
+// Gloo leaks its list of addresses when it finds none.
+void RequireAddress(const std::string& interface) {
+  ifaddrs* first = nullptr;
+  if (getifaddrs(&first) != 0) return;  // Gloo will say why
+  const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> list(first, freeifaddrs);
+  for (const ifaddrs* entry = first; entry != nullptr; entry = entry->ifa_next) {
+    const int family = entry->ifa_addr != nullptr ? entry->ifa_addr->sa_family : AF_UNSPEC;
+    if (entry->ifa_name == interface && (family == AF_INET || family == AF_INET6)) return;
+  }
+  Fail(Code::kDevice, "there is no network interface '", interface, "' with an address");
+}
+
 // On a thread of ours, so that Gloo's own inherits its blocked signals.
 std::shared_ptr<gloo::transport::Device> OpenSocket(const std::string& interface) {
+  if (!interface.empty()) RequireAddress(interface);
   std::packaged_task<std::shared_ptr<gloo::transport::Device>()> open([&] {
     gloo::transport::tcp::attr settings;
     settings.iface = interface;
