@@ -27,3 +27,27 @@ def tiny_chat_model(tmp_path_factory):
     from chat_models import save_chat_model
 
     return save_chat_model(tmp_path_factory.mktemp("chat"))
+
+
+@pytest.fixture(scope="session")
+def tiny_adapter(tmp_path_factory):
+    """A LoRA folder that adds B A to one matrix of either of those models."""
+    import torch
+    from safetensors.torch import save_file
+
+    folder = tmp_path_factory.mktemp("lora")
+    torch.manual_seed(1)
+    stem = "base_model.model.model.layers.0.self_attn.o_proj"
+    halves = {"lora_A": torch.randn(2, 84), "lora_B": torch.randn(84, 2) / 8}
+    tensors = {f"{stem}.{name}.weight": half for name, half in halves.items()}
+    save_file(tensors, folder / "adapter_model.safetensors")
+    (folder / "adapter_config.json").write_text('{"peft_type": "LORA", "r": 2, "lora_alpha": 2}')
+    return folder
+
+
+@pytest.fixture(scope="session")
+def installation(tmp_path_factory):
+    from libmx import BUILD
+    from programs import Installation
+
+    return Installation.of_build(BUILD, tmp_path_factory.mktemp("installed"))

@@ -1,25 +1,25 @@
 import zipfile
 
 import pytest
-from libmx import BUILD
-from programs import ROOT, WARNINGS, Installation, run
+from programs import ROOT, WARNINGS, run
 
 
 @pytest.fixture(scope="session")
-def installation(tmp_path_factory):
-    return Installation.of_build(BUILD, tmp_path_factory.mktemp("installed"))
-
-
-@pytest.fixture(scope="session")
-def materials(tmp_path_factory, tiny_mixtral, tiny_chat_model):
+def materials(tmp_path_factory, tiny_mixtral, tiny_chat_model, tiny_adapter):
     """A folder of what each language's own tests work on."""
     from random_models import byte_tokenizer, random_model
     from random_t5 import random_t5
+    from safetensors.torch import load_file
 
     folder = tmp_path_factory.mktemp("matériel 材料 😀")
     (folder / "mixtral").symlink_to(tiny_mixtral)
     (folder / "chat").symlink_to(tiny_chat_model)
+    (folder / "lora é").symlink_to(tiny_adapter)
+    merged, lora = random_model("mixtral"), load_file(tiny_adapter / "adapter_model.safetensors")
+    a, b = (lora[name] for name in sorted(lora))
+    merged.model.layers[0].self_attn.o_proj.weight.data += b @ a
     models = {
+        "merged": merged,
         "switch": random_t5(),
         # A prompt that fills this one's context takes many seconds.
         "slow": random_model("mixtral", max_position_embeddings=1 << 17),
