@@ -86,6 +86,20 @@ internal sealed class SdkTests(string materials)
         Equal(true, model.Info.WeightBytes < _model.Info.WeightBytes);
     }
 
+    public void AnAdapterGivesWhatTheMergedModelDoes()
+    {
+        static float Score(Model model)
+        {
+            using Session session = model.CreateSession();
+            session.Append(1, 5);
+            return session.Score([9])[0];
+        }
+        using var adapted = Model.Load(_mixtral, new ModelOptions { Adapter = $"{materials}/lora é" });
+        using var merged = Model.Load($"{materials}/merged");
+        Equal(true, Math.Abs(Score(adapted) - Score(merged)) < 0.01);
+        Equal(true, Math.Abs(Score(adapted) - Score(_model)) > 0.1);
+    }
+
     public void AModelLoadsFromPartOfAFile()
     {
         using var file = File.OpenHandle($"{materials}/packed");

@@ -97,6 +97,13 @@ final class SdkTest {
     return session;
   }
 
+  private static float score(Model model) {
+    try (Session session = model.newSession()) {
+      session.append(1, 5);
+      return session.score(9)[0];
+    }
+  }
+
   private static void assertFails(Code code, Executable call) {
     assertEquals(code, assertThrows(MxException.class, call).code());
   }
@@ -183,6 +190,16 @@ final class SdkTest {
       assertEquals(40, model.info().contextLength());
       assertEquals(MODEL.info(), Model.inspect(MIXTRAL, ModelOptions.DEFAULT));
       assertTrue(model.info().weightBytes() < MODEL.info().weightBytes());
+    }
+  }
+
+  @Test
+  void adapterGivesWhatTheMergedModelDoes() {
+    var options = ModelOptions.builder().adapter(Path.of(MATERIALS, "lora é")).build();
+    try (Model adapted = Model.load(MIXTRAL, options);
+        Model merged = Model.load(MATERIALS + "/merged")) {
+      assertEquals(score(merged), score(adapted), 0.01);
+      assertNotEquals(score(MODEL), score(adapted), 0.1);
     }
   }
 
