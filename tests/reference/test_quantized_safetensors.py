@@ -71,13 +71,13 @@ def mxfp4(weight, _):
     return {"weight_blocks": blocks, "weight_scales": scales}, rounded
 
 
-def write_pair(folder, method, scheme):
-    """The router stays as it is, and its name, `gate`, is the start of a quantised one's."""
-    random_model("mixtral", **SIZES, **EXPERTS).save_pretrained(folder / "exact")
+def write_pair(folder, method, scheme, model=None):
+    """The router stays as it is."""
+    (model or random_model("mixtral", **SIZES, **EXPERTS)).save_pretrained(folder / "exact")
     shutil.copytree(folder / "exact", folder / "packed")
     exact, packed = load_file(folder / "exact/model.safetensors"), {}
     for name, weight in exact.items():
-        if "self_attn" in name or "experts" in name:
+        if weight.ndim == 2 and ("self_attn" in name or "experts" in name):
             stored, exact[name] = method(weight, scheme)
             packed |= {name.removesuffix("weight") + part: value for part, value in stored.items()}
         else:
@@ -125,6 +125,20 @@ def test_each_method(tmp_path, record_property, method, scheme, weight_error):
     )
     record_property("logprob_error", packed)
     assert packed < 1.2 * q8_0
+
+
+def test_leaving_gate_unquantised_does_not_leave_gate_proj(tmp_path):
+    model = random_model("qwen3_moe", **SIZES, moe_intermediate_size=128, head_dim=32)
+    write_pair(tmp_path, awq, AWQ, model)
+    stored = load_file(tmp_path / "packed/model.safetensors")
+    assert "model.layers.0.mlp.gate.weight" in stored
+    assert "model.layers.0.mlp.experts.0.gate_proj.qweight" in stored
+
+    for form in ("packed", "exact"):
+        mx("quantize", tmp_path / form, tmp_path / f"{form}.gguf", "--type", "F32")
+    packed, exact = read_tensors(tmp_path / "packed.gguf"), read_tensors(tmp_path / "exact.gguf")
+    for name in ("blk.0.ffn_gate_inp.weight", "blk.0.ffn_gate_exps.weight"):
+        assert (packed[name][1] == exact[name][1]).all(), name
 
 
 @pytest.mark.parametrize(
