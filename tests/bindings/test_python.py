@@ -115,6 +115,13 @@ print(model.generate("translate English to German: Good morning.", max_tokens=9)
     assert files == {".json", ".model", ".safetensors"}
 
 
+def test_from_pretrained_takes_a_local_path(materials, model, tmp_path, monkeypatch):
+    monkeypatch.setattr(huggingface_hub, "snapshot_download", None)
+    assert mxinfer.Model.from_pretrained(materials / "mixtral").info == model.info
+    mxinfer.quantize(materials / "mixtral", tmp_path / "a.gguf")
+    assert mxinfer.Model.from_pretrained(str(tmp_path), gguf_file="a.gguf").info.experts == 7
+
+
 @pytest.mark.parametrize(
     ("files", "gguf_file", "fetched"),
     [

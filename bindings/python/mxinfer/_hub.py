@@ -11,6 +11,9 @@ _WEIGHTS = ["model*.safetensors*", "consolidated*.safetensors*", "pytorch_model*
 
 
 def download(name: str, revision: str | None, gguf_file: str | None) -> Path:
+    if Path(name).exists():
+        return Path(name, gguf_file or "")
+
     from huggingface_hub import snapshot_download  # slow to import
 
     def fetch(*patterns: str) -> Path:

@@ -1,5 +1,6 @@
 """A loaded model."""
 
+import os
 from dataclasses import dataclass
 from typing import Self, Unpack
 
@@ -77,7 +78,7 @@ class Model(Resource):
     @classmethod
     def from_pretrained(
         cls,
-        name: str,
+        name: Path,
         *,
         revision: str | None = None,
         gguf_file: str | None = None,
@@ -86,8 +87,9 @@ class Model(Resource):
         """Downloads "org/name" from the Hugging Face hub unless it is cached, and loads it.
 
         `gguf_file` names one GGUF file of the repository: the first, if it is split.
+        As in transformers, `name` may also be a local path.
         """
-        return cls(download(name, revision, gguf_file), **options)
+        return cls(download(os.fspath(name), revision, gguf_file), **options)
 
     @classmethod
     def from_descriptor(
