@@ -2,7 +2,7 @@ add_library(mx_headers INTERFACE)
 target_include_directories(mx_headers INTERFACE ${PROJECT_SOURCE_DIR}/include)
 
 mx_add_layer(base
-  SOURCES block_pool.cc failure.cc file.cc folder.cc json.cc library.cc memory.cc
+  SOURCES block_pool.cc failure.cc file.cc folder.cc host.cc json.cc library.cc memory.cc
           operation_timer.cc system.cc thread.cc thread_team.cc zip_folder.cc
   LINKS Threads::Threads ${CMAKE_DL_LIBS} nlohmann_json::nlohmann_json deps::highway deps::minizip)
 
@@ -15,22 +15,22 @@ add_custom_command(OUTPUT ${messages} ${generated}/experts.pb.h ${generated}/ses
   DEPENDS proto/experts.proto proto/session.proto)
 add_custom_target(mx_messages DEPENDS ${messages})
 mx_add_layer(proto
-  SOURCES frames.cc quiet.cc stored.cc ${messages}
+  SOURCES frames.cc item_count.cc quiet.cc stored.cc ${messages}
   USES base LINKS deps::protobuf)
 add_dependencies(mx_proto mx_messages)
 target_include_directories(mx_proto SYSTEM PUBLIC ${generated})
 
 mx_add_layer(text
   SOURCES added_tokens.cc bpe.cc character_map.cc chat_templates.cc gguf_vocabulary.cc
-          gguf_vocabulary_writer.cc json_tokenizer.cc regex.cc
+          gguf_vocabulary_writer.cc json_tokenizer.cc regex.cc sentencepiece_model.cc
           sentencepiece_tokenizer.cc stop_strings.cc text_pipeline.cc text_stream.cc tokenizer.cc
           unigram.cc utf8.cc word_rules.cc
   USES proto LINKS deps::sentencepiece deps::pcre2 deps::utf8proc)
 
 mx_add_layer(chat
-  SOURCES builtins.cc call_format.cc chat.cc json_text.cc mistral_writer.cc operators.cc
-          prompt_encoder.cc reply_parser.cc request.cc strings.cc template.cc template_writer.cc
-          template_lexer.cc template_parser.cc value.cc
+  SOURCES budget.cc builtins.cc call_format.cc chat.cc json_reader.cc mistral_writer.cc operators.cc
+          prompt_encoder.cc reply_parser.cc request.cc strings.cc template.cc template_lexer.cc
+          template_parser.cc template_writer.cc value.cc value_text.cc
   USES text)
 
 mx_add_layer(schema
@@ -68,9 +68,10 @@ mx_add_layer(moe
   USES backends proto)
 
 mx_add_layer(model
-  SOURCES adapter.cc binder.cc dialects.cc distance_bias.cc experts_config.cc families.cc
-          forward_pass.cc gguf_config.cc layer_binding.cc llama_config.cc lora_file.cc
-          precision.cc recipes.cc rope_config.cc sources.cc spec.cc t5_config.cc trunk.cc
+  SOURCES adapter.cc binder.cc config.cc dialects.cc distance_bias.cc experts_config.cc families.cc
+          forward_pass.cc gguf_config.cc gguf_tensors.cc layer_binding.cc llama_config.cc
+          lora_alphas.cc lora_file.cc model_binding.cc precision.cc recipes.cc rope_config.cc
+          sources.cc spec.cc t5_config.cc trunk.cc
   USES moe text)
 
 mx_add_layer(runtime

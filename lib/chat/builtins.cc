@@ -9,8 +9,8 @@
 #include <optional>
 
 #include "base/error.h"
-#include "chat/json_text.h"
 #include "chat/strings.h"
+#include "chat/value_text.h"
 #include "text/utf8.h"
 
 namespace mx::chat {
@@ -33,7 +33,8 @@ struct Use {
     const List& all = arguments.listed;
     return {List(all.begin() + static_cast<int64_t>(std::min(place, all.size())), all.end()), {}};
   }
-  Text AsText() const { return ToText(subject); }
+  Text AsText(const Value& value) const { return AsString(value, budget).text(); }
+  Text AsText() const { return AsText(subject); }
   List AsItems() const { return Items(subject, budget); }
 
   const Value& subject;
@@ -49,22 +50,33 @@ Value RunBuiltin(const Builtins& table, std::string_view noun, std::string_view 
   if (found == table.end()) {
     Fail(Code::kUnsupported, "mx does not support the ", noun, " '", name.substr(0, 80), "'");
   }
-  use.budget.Spend(1);
+  use.budget.Spend(2 + std::ssize(use.arguments.listed));
   for (const Value& argument : use.arguments.listed) use.budget.SpendOn(argument);
   for (const auto& argument : use.arguments.named) use.budget.SpendOn(argument.second);
-  Value result = found->second(use);
+  const Value result = found->second(use);
   if (use.names_read < use.arguments.named.size()) {
     Fail(Code::kUnsupported, "mx does not support the ", noun, " '", name, "' with ",
          JoinNames(use.arguments.named, [](const auto& named) { return named.first.bytes(); }));
   }
-  use.budget.SpendOn(result);
-  return result;
+  return use.budget.SpendOn(result);
+}
+
+List SplitText(const Text& text, const Value& separator, int64_t limit, Budget& budget) {
+  if (separator.IsAbsent()) budget.SpendCharacters(std::ssize(text));
+  List parts = Split(text, separator, limit);
+  budget.SpendStrings(std::ssize(parts));
+  return parts;
+}
+
+Value JoinItems(Use& use, List items, const Value& separator) {
+  for (Value& item : items) item = AsString(item, use.budget);
+  return Join(items, use.AsText(separator));
 }
 
 // Follows a path such as "function.name".
 Value Follow(Value value, const Value& path, Budget& budget) {
   if (path.IsAbsent()) return value;
-  for (const Value& key : path.IsWhole() ? List{path} : Split(path.text(), ".", -1)) {
+  for (const Value& key : path.IsWhole() ? List{path} : SplitText(path.text(), ".", -1, budget)) {
     value = Subscript(value, key, budget);
   }
   return value;
@@ -96,23 +108,32 @@ Value Map(Use& use) {
   if (Equal(use(0), "map")) Fail(Code::kUnsupported, "mx does not support a map of maps");
   List items = Column(use, by_filter ? Value() : use(0, "attribute"));
   const Value absent = by_filter ? Value() : use(1, "default");
+  const Arguments rest = use.ArgumentsFrom(1);
   for (Value& item : items) {
-    if (by_filter) item = ApplyFilter(use(0).bytes(), item, use.ArgumentsFrom(1), use.budget);
+    if (by_filter) item = ApplyFilter(use(0).bytes(), item, rest, use.budget);
     if (item.Is(Kind::kUndefined)) item = absent;
   }
   return items;
 }
 
-Value SortKey(const Value& value, bool case_sensitive) {
-  return value.Is(Kind::kString) && !case_sensitive ? ChangeCase(value.text(), Casing::kLower)
-                                                    : value;
+Value InCase(const Text& text, Casing casing, Budget& budget) {
+  budget.SpendStrings(1);
+  budget.Spend(std::ssize(text));
+  return ChangeCase(text, casing);
+}
+
+// Pays for comparing it with as many others as a sort of `count` items does.
+Value SortKey(const Value& value, bool case_sensitive, size_t count, Budget& budget) {
+  budget.SpendBytes(value.weight() * static_cast<int>(std::bit_width(count)));
+  const bool folds = value.Is(Kind::kString) && !case_sensitive;
+  return folds ? InCase(value.text(), Casing::kLower, budget) : value;
 }
 
 List Sorted(Use& use, const List& items, const Value& path, bool case_sensitive, bool reverse) {
-  use.budget.SpendBytes(use.subject.weight() * static_cast<int>(std::bit_width(items.size())));
   std::vector<Dict::Member> keyed;
   for (const Value& item : items) {
-    keyed.emplace_back(SortKey(Follow(item, path, use.budget), case_sensitive), item);
+    const Value key = Follow(item, path, use.budget);
+    keyed.emplace_back(SortKey(key, case_sensitive, items.size(), use.budget), item);
   }
   std::ranges::stable_sort(keyed, [&](const auto& one, const auto& other) {
     return reverse ? Less(other.first, one.first) : Less(one.first, other.first);
@@ -123,29 +144,37 @@ List Sorted(Use& use, const List& items, const Value& path, bool case_sensitive,
 }
 
 Value Unique(Use& use) {
-  use.budget.SpendBytes(use.subject.weight());
   Dict seen;
   List kept;
   for (const Value& item : use.AsItems()) {
-    seen.Set(SortKey(item, false), {});
+    seen.Set(SortKey(item, false, seen.size() + 1, use.budget), {});
     if (seen.size() > kept.size()) kept.push_back(item);
   }
   return kept;
 }
 
-List Pairs(const Value& dict) {
+List Pairs(Use& use) {
   List pairs;
-  if (dict.Is(Kind::kUndefined)) return pairs;
-  for (const auto& [key, value] : dict.dict()) pairs.emplace_back(List{key, value});
+  if (use.subject.Is(Kind::kUndefined)) return pairs;
+  for (const auto& [key, value] : use.subject.dict()) {
+    pairs.push_back(use.budget.SpendOn(List{key, value}));
+  }
   return pairs;
 }
 
 Value FirstOf(const List& items) { return items.empty() ? Value() : items.front(); }
 
+template <int64_t kIndex>
+Value ItemAt(Use& use) {
+  return Subscript(use.subject.Is(Kind::kString) ? use.subject : use.AsItems(), kIndex, use.budget);
+}
+
 Value Length(Use& use) {
   if (use.subject.Is(Kind::kString)) return CountCharacters(use.subject.bytes());
   return int64_t{std::ssize(use.subject.Is(Kind::kList) ? use.subject.list() : use.AsItems())};
 }
+
+Value Stringify(Use& use) { return AsString(use.subject, use.budget); }
 
 Value Default(Use& use) {
   const Value other = use(0, "default_value", "");
@@ -155,30 +184,31 @@ Value Default(Use& use) {
 }
 
 template <class Number>
-std::optional<Number> ReadNumber(const Value& value) {
-  if (!value.Is(Kind::kString)) return std::nullopt;
-  const std::string_view text = TrimWhitespace(value.bytes(), true, true);
+std::optional<Number> ReadNumber(Use& use) {
+  if (!use.subject.Is(Kind::kString)) return std::nullopt;
+  use.budget.SpendCharacters(use.subject.weight());
+  const std::string_view text = TrimWhitespace(use.subject.bytes(), true, true);
   Number number = 0;
   const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
   const bool read = error == std::errc() && end == text.data() + text.size();
   return read && std::isfinite(static_cast<double>(number)) ? std::optional(number) : std::nullopt;
 }
 
-std::optional<double> AsFloat(const Value& value) {
-  return value.IsNumber() ? value.number() : ReadNumber<double>(value);
+std::optional<double> AsFloat(Use& use) {
+  return use.subject.IsNumber() ? use.subject.number() : ReadNumber<double>(use);
 }
 
 Value ToInteger(Use& use) {
   Value absent = use(0, "default", int64_t{0});
   if (use.subject.IsWhole()) return use.subject.integer();
-  if (const auto whole = ReadNumber<int64_t>(use.subject)) return *whole;
-  const std::optional<double> number = AsFloat(use.subject);
+  if (const auto whole = ReadNumber<int64_t>(use)) return *whole;
+  const std::optional<double> number = AsFloat(use);
   return number && std::abs(*number) < 0x1p63 ? static_cast<int64_t>(*number) : absent;
 }
 
 Value ToFloat(Use& use) {
   Value absent = use(0, "default", 0.0);
-  const std::optional<double> number = AsFloat(use.subject);
+  const std::optional<double> number = AsFloat(use);
   return number ? *number : absent;
 }
 
@@ -191,7 +221,7 @@ Value Indent(Use& use) {
   const bool first = use(1, "first").IsTrue();
   const bool blank = use(2, "blank").IsTrue();
   Text text;
-  const List lines = Split(use.subject.text(), "\n", -1);
+  const List lines = SplitText(use.subject.text(), "\n", -1, use.budget);
   for (size_t i = 0; i < lines.size(); ++i) {
     if (i > 0) text.Append("\n");
     if (i == 0 ? first : blank || lines[i].IsTrue()) text.Append(margin);
@@ -204,7 +234,8 @@ Value ToJson(Use& use) {
   JsonStyle style;
   style.ascii = use(0, "ensure_ascii").IsTrue();
   // What is copied into a style loses its origin, so it must be unable to spell a token.
-  const auto punctuation = [](const Text& text) {
+  const auto punctuation = [&](const Text& text) {
+    use.budget.SpendCharacters(std::ssize(text));
     if (text.bytes().find_first_not_of(" \t\r\n,:") == std::string::npos) return text.bytes();
     Fail(Code::kUnsupported, "mx does not support such an indent or separator in 'tojson'");
   };
@@ -217,28 +248,33 @@ Value ToJson(Use& use) {
     style.colon = punctuation(Subscript(separators, int64_t{1}, use.budget).text());
   }
   style.sort_keys = use(3, "sort_keys").IsTrue();
-  return WriteJson(use.subject, style);
+  Value json = WriteJson(use.subject, style);
+  use.budget.SpendCharacters(use.subject.weight() * (style.sort_keys ? 2 : 1) / 2 +
+                             json.weight() / 4);
+  return json;
 }
 
 List SplitSubject(Use& use, const Value& separator, const Value& limit) {
-  List parts = Split(use.AsText(), separator, limit.IsAbsent() ? -1 : limit.integer());
-  use.budget.Spend(4 * std::ssize(parts));
-  return parts;
+  return SplitText(use.AsText(), separator, limit.IsAbsent() ? -1 : limit.integer(), use.budget);
 }
 
 Value Replace(Use& use) {
-  return Join(SplitSubject(use, ToText(use(0, "old")), use(2, "count")), ToText(use(1, "new")));
+  return JoinItems(use, SplitSubject(use, AsString(use(0, "old"), use.budget), use(2, "count")),
+                   use(1, "new"));
 }
 
 template <bool kLeft, bool kRight>
 Value StripEnds(Use& use) {
-  return Strip(use.AsText(), use(0, "chars"), kLeft, kRight);
+  const Value whole = AsString(use.subject, use.budget);
+  const Value characters = use(0, "chars");
+  Value rest = Strip(whole.text(), characters, kLeft, kRight);
+  use.budget.SpendCharacters(whole.weight() - rest.weight() + characters.weight());
+  return rest;
 }
 
 template <Casing kCasing>
 Value Recase(Use& use) {
-  use.budget.Spend(use.subject.weight());
-  return ChangeCase(use.AsText(), kCasing);
+  return InCase(use.AsText(), kCasing, use.budget);
 }
 
 template <bool kAtStart>
@@ -269,16 +305,15 @@ Value Remainder(Use& use, const Value& divisor) {
 
 Value Range(Use& use) {
   const bool has_start = use.arguments.listed.size() > 1;
-  const Value stop = use(has_start ? 1 : 0).integer();
-  const Value step = use(2, "", int64_t{1}).integer();
+  const int64_t stop = use(has_start ? 1 : 0).integer();
+  const int64_t step = use(2, "", int64_t{1}).integer();
   List numbers;
-  for (Value at = has_start ? use(0).integer() : 0;
-       step.integer() < 0 ? Less(stop, at) : Less(at, stop);
-       at = Operate("+", at, step, use.budget)) {
+  for (int64_t at = has_start ? use(0).integer() : 0; step < 0 ? at > stop : at < stop;) {
     if (std::ssize(numbers) == kMaxRange) {
       Fail(Code::kInvalidArgument, "a range is longer than the limit of ", kMaxRange);
     }
-    numbers.push_back(at);
+    numbers.emplace_back(at);
+    if (__builtin_add_overflow(at, step, &at)) break;
   }
   return numbers;
 }
@@ -296,7 +331,7 @@ Value FormatNow(Use& use) {
   const std::time_t now = std::time(nullptr);
   std::tm local{};
   localtime_r(&now, &local);
-  use.budget.Spend(100);
+  use.budget.Spend(100 + 2 * std::ssize(format));
   return Text(Concat(std::put_time(&local, format.bytes().c_str())),
               format.OriginOf(0, format.size()));
 }
@@ -312,19 +347,17 @@ Value ApplyFilter(std::string_view name, const Value& subject, const Arguments& 
       {"default", Default},
       {"dictsort",
        [](Use& use) -> Value {
-         return Sorted(use, Pairs(use.subject), int64_t{0}, use(0, "case_sensitive").IsTrue(),
+         return Sorted(use, Pairs(use), int64_t{0}, use(0, "case_sensitive").IsTrue(),
                        use(2, "reverse").IsTrue());
        }},
-      {"first", [](Use& use) { return FirstOf(use.AsItems()); }},
+      {"first", ItemAt<0>},
       {"float", ToFloat},
       {"indent", Indent},
       {"int", ToInteger},
-      {"items", [](Use& use) -> Value { return Pairs(use.subject); }},
+      {"items", [](Use& use) -> Value { return Pairs(use); }},
       {"join",
-       [](Use& use) -> Value {
-         return Join(Column(use, use(1, "attribute")), ToText(use(0, "d")));
-       }},
-      {"last", [](Use& use) { return Subscript(use.AsItems(), int64_t{-1}, use.budget); }},
+       [](Use& use) { return JoinItems(use, Column(use, use(1, "attribute")), use(0, "d")); }},
+      {"last", ItemAt<-1>},
       {"length", Length},
       {"list", [](Use& use) -> Value { return use.AsItems(); }},
       {"lower", Recase<Casing::kLower>},
@@ -334,8 +367,8 @@ Value ApplyFilter(std::string_view name, const Value& subject, const Arguments& 
       {"reject", Select<false, false>},
       {"rejectattr", Select<true, false>},
       {"replace", Replace},
-      {"reverse", [](Use& use) { return Slice(use.subject, {}, {}, int64_t{-1}); }},
-      {"safe", [](Use& use) -> Value { return use.AsText(); }},
+      {"reverse", [](Use& use) { return Slice(use.subject, {}, {}, int64_t{-1}, use.budget); }},
+      {"safe", Stringify},
       {"select", Select<false, true>},
       {"selectattr", Select<true, true>},
       {"sort",
@@ -343,7 +376,7 @@ Value ApplyFilter(std::string_view name, const Value& subject, const Arguments& 
          return Sorted(use, use.AsItems(), use(2, "attribute"), use(1, "case_sensitive").IsTrue(),
                        use(0, "reverse").IsTrue());
        }},
-      {"string", [](Use& use) -> Value { return use.AsText(); }},
+      {"string", Stringify},
       {"title", Recase<Casing::kTitle>},
       {"tojson", ToJson},
       {"trim", StripEnds<true, true>},
@@ -400,7 +433,7 @@ Value CallMethod(std::string_view name, const Value& subject, const Arguments& a
       {"capitalize", Recase<Casing::kCapital>},
       {"endswith", HasEnd<false>},
       {"find", FindPart},
-      {"join", [](Use& use) -> Value { return Join(Items(use(0), use.budget), use.AsText()); }},
+      {"join", [](Use& use) { return JoinItems(use, Items(use(0), use.budget), use.subject); }},
       {"lower", Recase<Casing::kLower>},
       {"lstrip", StripEnds<true, false>},
       {"replace", Replace},
@@ -418,7 +451,7 @@ Value CallMethod(std::string_view name, const Value& subject, const Arguments& a
          const Value* found = use.subject.dict().Find(use(0));
          return found != nullptr ? *found : use(1, "", nullptr);
        }},
-      {"items", [](Use& use) -> Value { return Pairs(use.subject); }},
+      {"items", [](Use& use) -> Value { return Pairs(use); }},
       {"keys", [](Use& use) -> Value { return use.AsItems(); }},
       {"values",
        [](Use& use) -> Value {

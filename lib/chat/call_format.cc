@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "chat/json_text.h"
 #include "chat/strings.h"
+#include "chat/value_text.h"
 
 namespace mx::chat {
 namespace {

@@ -17,6 +17,8 @@ class WriterOrFault {
     try {
       writer_ = make();
     } catch (const Error& error) {
+      // These may pass, so they are not the template's fault.
+      if (error.code() == Code::kOutOfMemory || error.code() == Code::kIo) throw;
       code_ = error.code();
       fault_ = error.what();
     }
@@ -48,7 +50,9 @@ class ModelChatFormat final : public ChatFormat {
 
   ChatPrompt Render(std::string_view json) const override {
     const Request request = Request::Parse(json);
-    return (request.UsesTools() ? for_tools_ : usual_).Get().Write(request);
+    ChatPrompt prompt = (request.UsesTools() ? for_tools_ : usual_).Get().Write(request);
+    prompt.response_schema = request.response_schema;
+    return prompt;
   }
 
  private:

@@ -49,6 +49,11 @@ class ReplyParser : Pinned {
   virtual bool has_tool_calls() const = 0;
 };
 
+// An assistant's message, as JSON, with other content.
+std::string WithContent(std::string_view message, std::string_view content);
+
+constexpr const char* kResponseSchemaPlace = "response_format.json_schema.schema";
+
 struct ChatPrompt {
   // The whole conversation, with a BOS token if the format has one.
   std::vector<int32_t> ids;
@@ -59,6 +64,8 @@ struct ChatPrompt {
   // Set where tool_choice demands a call. Then `ids` already end with the tokens that open the
   // call, and the reply must be JSON that fits this JSON Schema, then the end of the turn.
   std::string call_schema;
+  // The JSON Schema that response_format asks for, if it does.
+  std::string response_schema;
   // For the tokens that follow `ids`. It keeps what it needs of the format alive.
   std::unique_ptr<ReplyParser> parser;
 };
@@ -80,8 +87,8 @@ class ChatFormat : Pinned {
   virtual std::shared_ptr<const ChatFormat> WithTemplate(std::string_view source) const = 0;
 
   // `request` is a list of messages, or an object with `messages` and optionally `tools`,
-  // `tool_choice`, `parallel_tool_calls`, `add_generation_prompt` (true by default) and
-  // `chat_template_kwargs`. Other members, such as `temperature`, are left to the caller.
+  // `tool_choice`, `parallel_tool_calls`, `response_format`, `add_generation_prompt` (true by
+  // default) and `chat_template_kwargs`. Others, such as `temperature`, are left to the caller.
   // Fails with kInvalidArgument for a bad request, and kUnsupported where the model cannot do it.
   virtual ChatPrompt Render(std::string_view request) const = 0;
 };

@@ -3,11 +3,12 @@
 
 #include "base/error.h"
 #include "chat/call_format.h"
-#include "chat/json_text.h"
+#include "chat/json_reader.h"
 #include "chat/prompt_encoder.h"
 #include "chat/prompt_writer.h"
 #include "chat/reply_parser.h"
 #include "chat/strings.h"
+#include "chat/value_text.h"
 
 namespace mx::chat {
 namespace {

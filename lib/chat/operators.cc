@@ -2,18 +2,17 @@
 
 #include <algorithm>
 #include <cmath>
+#include <compare>
 
 #include "base/error.h"
-#include "chat/json_text.h"
 #include "chat/strings.h"
+#include "chat/value_text.h"
+#include "text/utf8.h"
 
 namespace mx::chat {
 namespace {
 
 using Kind = Value::Kind;
-
-// What a string or object costs before it has any content.
-constexpr int64_t kAllocationSteps = 4;
 
 [[noreturn]] void FailOperation(std::string_view operation, const Value& left, const Value& right) {
   Fail(Code::kInvalidArgument, "'", operation, "' does not work on ", left.KindName(), " and ",
@@ -42,6 +41,15 @@ Value CalculateFloat(std::string_view operation, double left, double right) {
   return result;
 }
 
+// A double would round it.
+int64_t WholePower(int64_t base, int64_t exponent) {
+  if (exponent == 0) return 1;
+  if (base >= -1 && base <= 1) return exponent % 2 == 0 ? base * base : base;
+  int64_t power = base;
+  while (--exponent > 0) power *= base;
+  return power;
+}
+
 Value Calculate(std::string_view operation, const Value& left, const Value& right) {
   Value rough = CalculateFloat(operation, left.number(), right.number());
   if (!left.IsWhole() || !right.IsWhole() || operation == "/") return rough;
@@ -51,7 +59,7 @@ Value Calculate(std::string_view operation, const Value& left, const Value& righ
   if (operation == "+") return a + b;
   if (operation == "-") return a - b;
   if (operation == "*") return a * b;
-  if (operation == "**") return b < 0 ? rough : Value(int64_t{std::llround(rough.number())});
+  if (operation == "**") return b < 0 ? rough : WholePower(a, b);
   const int64_t remainder = b == -1 ? 0 : a % b;
   const bool rounds_down = remainder != 0 && (remainder < 0) != (b < 0);
   return operation == "%" ? remainder + (rounds_down ? b : 0) : a / b - (rounds_down ? 1 : 0);
@@ -63,46 +71,50 @@ Value Chain(const List& parts, int64_t times, Budget& budget) {
   for (int64_t i = 0; i < times; ++i) {
     for (const Value& part : parts) {
       budget.Spend(1);
-      if (budget.SpendOn(part).Is(Kind::kString)) {
+      if (part.Is(Kind::kString)) {
+        budget.SpendBytes(std::ssize(part.bytes()));
         text.Append(part.text());
       } else {
+        CheckValueBytes(kItemBytes * (items.size() + part.list().size()));
         items.insert(items.end(), part.list().begin(), part.list().end());
       }
     }
   }
-  return parts[0].Is(Kind::kString) ? Value(std::move(text)) : Value(std::move(items));
+  return parts[0].Is(Kind::kString) ? Value(std::move(text)) : budget.SpendOn(std::move(items));
 }
 
 bool IsSequence(const Value& value) { return value.Is(Kind::kString) || value.Is(Kind::kList); }
 
+// Items of lists need no order where they are equal.
+std::partial_ordering Order(const Value& left, const Value& right, bool are_items) {
+  if (left.IsWhole() && right.IsWhole()) return left.integer() <=> right.integer();
+  if (left.IsNumber() && right.IsNumber()) return left.number() <=> right.number();
+  if (left.kind() != right.kind() || !IsSequence(left)) {
+    if (are_items && Equal(left, right)) return std::partial_ordering::equivalent;
+    FailOperation("<", left, right);
+  }
+  if (left.Is(Kind::kString)) return left.bytes() <=> right.bytes();
+  return std::lexicographical_compare_three_way(
+      left.list().begin(), left.list().end(), right.list().begin(), right.list().end(),
+      [](const Value& one, const Value& other) { return Order(one, other, /*are_items=*/true); });
+}
+
+// In characters, for a string.
+int64_t SizeOf(const Value& sequence, Budget& budget) {
+  return sequence.Is(Kind::kString) ? CountCharacters(budget.SpendOn(sequence).bytes())
+                                    : std::ssize(sequence.list());
+}
+
 }  // namespace
 
-void Budget::Spend(int64_t steps) {
-  spent_ += steps;
-  if (spent_ > kMaxSteps)
-    Fail(Code::kInvalidArgument, "it passes the limit of ", kMaxSteps, " steps");
-}
-
-Value Budget::SpendOn(Value value) {
-  if (value.Is(Kind::kString)) SpendBytes(value.weight());
-  if (value.Is(Kind::kList)) Spend(std::ssize(value.list()));
-  if (value.Is(Kind::kDict)) Spend(kAllocationSteps * std::ssize(value.dict()));
-  return value;
-}
-
 bool Less(const Value& left, const Value& right) {
-  if (left.IsWhole() && right.IsWhole()) return left.integer() < right.integer();
-  if (left.IsNumber() && right.IsNumber()) return left.number() < right.number();
-  if (left.kind() != right.kind() || !IsSequence(left)) FailOperation("<", left, right);
-  if (left.Is(Kind::kString)) return left.bytes() < right.bytes();
-  const auto [one, other] = std::ranges::mismatch(left.list(), right.list(), Equal);
-  return other != right.list().end() && (one == left.list().end() || Less(*one, *other));
+  return Order(left, right, /*are_items=*/false) < 0;
 }
 
 Value Operate(std::string_view operation, const Value& left, const Value& right, Budget& budget) {
   if (operation == "in") return Contains(right, left, budget);
   if (operation == "not in") return !Contains(right, left, budget);
-  if (operation == "~") return Chain({ToText(left), ToText(right)}, 1, budget);
+  if (operation == "~") return Chain({AsString(left, budget), AsString(right, budget)}, 1, budget);
   if (operation.find_first_of("=<>") != operation.npos) {
     budget.SpendBytes(std::min(left.weight(), right.weight()));
     if (operation == "==" || operation == "!=") return Equal(left, right) == (operation == "==");
@@ -126,10 +138,11 @@ List Items(const Value& value, Budget& budget) {
     for (const Dict::Member& member : value.dict()) items.push_back(member.first);
     return items;
   }
-  budget.Spend(kAllocationSteps * value.weight());
-  const std::vector<size_t> starts = CharacterStarts(value.bytes());
-  for (size_t i = 1; i < starts.size(); ++i) {
-    items.emplace_back(value.text().Part(starts[i - 1], starts[i] - starts[i - 1]));
+  budget.SpendStrings(CountCharacters(value.bytes()));
+  for (std::string_view rest = value.bytes(); !rest.empty();) {
+    const std::string_view character = rest.substr(0, FirstCharacter(rest).length);
+    items.emplace_back(value.text().Part(character));
+    rest.remove_prefix(character.size());
   }
   return items;
 }
@@ -145,18 +158,15 @@ Value Subscript(const Value& value, const Value& key, Budget& budget) {
     return found != nullptr ? *found : Value();
   }
   if (!IsSequence(value) || !key.IsWhole()) return {};
-  const bool is_list = value.Is(Kind::kList);
-  const int64_t size =
-      is_list ? std::ssize(value.list()) : CountCharacters(budget.SpendOn(value).bytes());
+  const int64_t size = SizeOf(value, budget);
   const int64_t index = key.integer() + (key.integer() < 0 ? size : 0);
   if (index < 0 || index >= size) return {};
-  return is_list ? value.list()[index] : Slice(value, index, index + 1, {});
+  return value.Is(Kind::kList) ? value.list()[index] : Slice(value, index, index + 1, {}, budget);
 }
 
-Value Slice(const Value& value, const Value& start, const Value& stop, const Value& step) {
-  const bool is_text = value.Is(Kind::kString);
-  const std::vector<size_t> starts = CharacterStarts(is_text ? value.bytes() : "");
-  const int64_t size = is_text ? std::ssize(starts) - 1 : std::ssize(value.list());
+Value Slice(const Value& value, const Value& start, const Value& stop, const Value& step,
+            Budget& budget) {
+  const int64_t size = SizeOf(value, budget);
   const int64_t stride = step.IsAbsent() ? 1 : std::clamp(step.integer(), -size - 1, size + 1);
   if (stride == 0) Fail(Code::kInvalidArgument, "the step of a slice is zero");
   const int64_t low = stride > 0 ? 0 : -1;
@@ -164,17 +174,25 @@ Value Slice(const Value& value, const Value& start, const Value& stop, const Val
     if (given.IsAbsent()) return is_low ? low : low + size;
     return std::clamp(given.integer() + (given.integer() < 0 ? size : 0), low, low + size);
   };
-  Text text;
-  List items;
+  const int64_t begin = bound(start, stride > 0);
   const int64_t end = bound(stop, stride < 0);
-  for (int64_t i = bound(start, stride > 0); stride > 0 ? i < end : i > end; i += stride) {
-    if (is_text) {
-      text.Append(value.text(), starts[i], starts[i + 1] - starts[i]);
-    } else {
-      items.push_back(value.list()[i]);
-    }
+  const bool is_text = value.Is(Kind::kString);
+  if (is_text && stride == 1) {
+    const std::string_view rest = SkipCharacters(value.bytes(), begin);
+    const size_t length = rest.size() - SkipCharacters(rest, end - begin).size();
+    return budget.SpendOn(value.text().Part(rest.substr(0, length)));
   }
-  return is_text ? Value(std::move(text)) : Value(std::move(items));
+  const List all = Items(value, budget);
+  List items;
+  for (int64_t i = begin; stride > 0 ? i < end : i > end; i += stride) items.push_back(all[i]);
+  return is_text ? Value(Join(items, {})) : budget.SpendOn(std::move(items));
+}
+
+Value AsString(const Value& value, Budget& budget) {
+  if (value.Is(Kind::kString)) return value;
+  Value string = ToText(value);
+  budget.SpendCharacters(value.weight() / 2 + string.weight());
+  return string;
 }
 
 }  // namespace mx::chat

@@ -4,23 +4,10 @@
 #include <cstdint>
 #include <string_view>
 
+#include "chat/budget.h"
 #include "chat/value.h"
 
 namespace mx::chat {
-
-constexpr int64_t kMaxSteps = 20'000'000;
-
-// Bounds the time and the memory that one rendering takes.
-class Budget {
- public:
-  void Spend(int64_t steps);
-  void SpendBytes(int64_t bytes) { Spend(bytes / 8); }
-  // For making or reading the value itself, without what its items hold.
-  Value SpendOn(Value value);
-
- private:
-  int64_t spent_ = 0;
-};
 
 bool Less(const Value& left, const Value& right);
 // Every binary operator but `and` and `or`.
@@ -30,6 +17,9 @@ Value Operate(std::string_view operation, const Value& left, const Value& right,
 List Items(const Value& value, Budget& budget);
 // Undefined if there is no such item.
 Value Subscript(const Value& value, const Value& key, Budget& budget);
-Value Slice(const Value& value, const Value& start, const Value& stop, const Value& step);
+Value Slice(const Value& value, const Value& start, const Value& stop, const Value& step,
+            Budget& budget);
+// ToText, as a string, which is not copied if it is one already.
+Value AsString(const Value& value, Budget& budget);
 
 }  // namespace mx::chat

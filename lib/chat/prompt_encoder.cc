@@ -94,7 +94,12 @@ std::vector<int32_t> PromptEncoder::EncodeApart(const Text& text,
   const auto encode = [&](const std::string& sample) {
     return tokenizer_->Encode(sample, {.parse_control = true, .continues = true});
   };
-  const int32_t unprefixed = encode("a").back();
+  // A vocabulary may have no way to spell it.
+  const auto last_id = [&](const std::string& sample) {
+    const std::vector<int32_t> all = encode(sample);
+    return all.empty() ? -1 : all.back();
+  };
+  const int32_t unprefixed = last_id("a");
   std::vector<int32_t> ids;
   size_t done = 0;
   bool continues = false;
@@ -108,7 +113,7 @@ std::vector<int32_t> PromptEncoder::EncodeApart(const Text& text,
     ids.push_back(token->id);
     done = at + token->name.size();
     trims_start = encode(token->name + "\n").size() == 1;
-    continues = encode(token->name + "a").back() == unprefixed;
+    continues = last_id(token->name + "a") == unprefixed;
   }
   add_stretch(text.size(), false);
   return ids;

@@ -5,8 +5,9 @@
 #include <utility>
 
 #include "base/digest.h"
-#include "chat/json_text.h"
+#include "chat/json_reader.h"
 #include "chat/strings.h"
+#include "chat/value_text.h"
 #include "text/text_stream.h"
 #include "text/utf8.h"
 
@@ -321,6 +322,12 @@ std::unique_ptr<ReplyParser> MakeReplyParser(std::shared_ptr<const PromptEncoder
 }
 
 }  // namespace chat
+
+std::string WithContent(std::string_view message, std::string_view content) {
+  chat::Dict changed = chat::ParseJson(message).dict();
+  changed.Set("content", chat::Text(content));
+  return chat::WriteJson(changed).bytes();
+}
 
 std::string ReplyDelta::ToJson() const {
   chat::Dict delta;

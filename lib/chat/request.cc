@@ -6,7 +6,9 @@
 
 #include "base/error.h"
 #include "base/function_ref.h"
-#include "chat/json_text.h"
+#include "chat/chat.h"
+#include "chat/json_reader.h"
+#include "chat/value_text.h"
 
 namespace mx::chat {
 namespace {
@@ -129,6 +131,18 @@ void ReadTools(const Field& root, Request& request) {
   request.parallel_calls &= any;
 }
 
+std::string ReadResponseSchema(const Value& format) {
+  if (format.IsAbsent() || Equal(format["type"], "text")) return "";
+  if (Equal(format["type"], "json_object")) return R"({"type": "object"})";
+  if (!Equal(format["type"], "json_schema")) {
+    Field{format["type"], "response_format.type"}.Reject(
+        R"("text", "json_object" or "json_schema")");
+  }
+  const Field schema{format["json_schema"]["schema"], kResponseSchemaPlace};
+  if (!schema) schema.Reject("a JSON Schema");
+  return WriteJson(schema.value, {.comma = ",", .colon = ":"}).bytes();
+}
+
 }  // namespace
 
 Request Request::Parse(std::string_view json) {
@@ -148,6 +162,7 @@ Request Request::Parse(std::string_view json) {
   request.add_generation_prompt = root["add_generation_prompt"].BoolOr(true);
   request.parallel_calls = root["parallel_tool_calls"].BoolOr(true);
   ReadTools(root, request);
+  request.response_schema = ReadResponseSchema(root["response_format"].value);
   for (const char* key : {"functions", "function_call", "continue_final_message"}) {
     if (root[key].value.IsTrue()) Fail(Code::kUnsupported, "mx does not support ", key);
   }

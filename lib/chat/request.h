@@ -46,6 +46,8 @@ struct Request {
   bool parallel_calls = true;
   bool add_generation_prompt = true;
   Dict variables;
+  // Empty where the reply is free text.
+  std::string response_schema;
 };
 
 // Such a name is safe to put into a prompt as it is.

@@ -8,7 +8,6 @@
 #include <utf8proc.h>
 
 #include "base/error.h"
-#include "chat/json_text.h"
 #include "text/utf8.h"
 
 namespace mx::chat {
@@ -20,8 +19,10 @@ bool StartsCharacter(char byte) { return (byte & 0xC0) != 0x80; }
 bool IsPythonSpace(int32_t code) { return IsWhitespace(code) || (code >= 0x1C && code <= 0x1F); }
 
 void SkipWhile(std::string_view& text, const auto& wanted) {
-  while (!text.empty() && wanted(FirstCharacter(text).code_point)) {
-    text.remove_prefix(FirstCharacter(text).length);
+  while (!text.empty()) {
+    const auto [code, length] = FirstCharacter(text);
+    if (!wanted(code)) return;
+    text.remove_prefix(length);
   }
 }
 
@@ -38,12 +39,10 @@ int64_t CountCharacters(std::string_view text) {
   return std::ranges::count_if(text, StartsCharacter);
 }
 
-std::vector<size_t> CharacterStarts(std::string_view text) {
-  std::vector<size_t> starts;
-  for (size_t at = 0; at <= text.size(); ++at) {
-    if (at == text.size() || StartsCharacter(text[at])) starts.push_back(at);
-  }
-  return starts;
+std::string_view SkipCharacters(std::string_view text, int64_t count) {
+  size_t at = 0;
+  while (at < text.size() && (!StartsCharacter(text[at]) || count-- > 0)) ++at;
+  return text.substr(at);
 }
 
 Text Strip(const Text& text, const Value& characters, bool left, bool right) {
@@ -82,11 +81,11 @@ List Split(const Text& text, const Value& separator, int64_t limit) {
   Fail(Code::kInvalidArgument, "a text splits into more than the limit of ", kMaxParts, " parts");
 }
 
-Text Join(const List& items, const Text& separator) {
+Text Join(const List& strings, const Text& separator) {
   Text joined;
-  for (const Value& item : items) {
-    if (&item != items.data()) joined.Append(separator);
-    joined.Append(ToText(item));
+  for (const Value& item : strings) {
+    if (&item != strings.data()) joined.Append(separator);
+    joined.Append(item.text());
   }
   return joined;
 }

@@ -15,13 +15,12 @@ inline bool Has(std::string_view text, std::string_view wanted) {
 }
 
 int64_t CountCharacters(std::string_view text);
-// Where each character starts, and then the size.
-std::vector<size_t> CharacterStarts(std::string_view text);
+std::string_view SkipCharacters(std::string_view text, int64_t count);
 
 // Without `characters` or `separator`, these work on whitespace. A negative limit is none.
 Text Strip(const Text& text, const Value& characters, bool left, bool right);
 List Split(const Text& text, const Value& separator, int64_t limit);
-Text Join(const List& items, const Text& separator);
+Text Join(const List& strings, const Text& separator);
 
 enum class Casing : uint8_t { kLower, kUpper, kCapital, kTitle };
 Text ChangeCase(const Text& text, Casing casing);

@@ -1,11 +1,9 @@
 #include "chat/template.h"
 
-#include <algorithm>
 #include <deque>
-#include <span>
+#include <memory>
 
 #include "chat/builtins.h"
-#include "chat/json_text.h"
 #include "chat/operators.h"
 #include "chat/template_lexer.h"
 
@@ -21,9 +19,16 @@ struct Scope {
   std::map<std::string_view, Value> variables = {};
 };
 
+template <class... Parts>
+[[noreturn, gnu::noinline]] void FailOutOfLine(const Parts&... parts) {
+  Fail(Code::kInvalidArgument, parts...);
+}
+
+// The deepest rendering must fit a small stack, so what recurses keeps its scopes and arguments on
+// the heap, and leaves the rest of the work to functions that stay out of line.
 class Rendering {
  public:
-  explicit Rendering(const Dict& variables) {
+  Rendering(const Dict& variables, int64_t max_steps) : budget_(max_steps) {
     for (const std::string_view name : kFunctionNames) {
       globals_.variables[name] = Value::Function{nullptr, name};
     }
@@ -45,11 +50,13 @@ class Rendering {
   using Kind = Value::Kind;
   enum class Flow : uint8_t { kOn, kBreak, kContinue };
 
-  void Enter(const Node& node) {
+  void SpendOnName(const Node& node) { budget_.Spend(1 + std::ssize(node.name) / 8); }
+
+  [[gnu::noinline]] void Enter(const Node& node) {
     line_ = node.line;
-    budget_.Spend(1 + std::ssize(node.name) / 8);
+    SpendOnName(node);
     if (++depth_ <= kMaxRunDepth) return;
-    Fail(Code::kInvalidArgument, "its macros nest deeper than the limit of ", kMaxRunDepth);
+    FailOutOfLine("its macros nest deeper than the limit of ", kMaxRunDepth);
   }
 
   Flow Execute(const Node& node, Scope& scope, Text& out) {
@@ -78,7 +85,7 @@ class Rendering {
         return Flow::kOn;
       case Type::kIf:
         for (size_t i = 0; i < parts.size(); i += 2) {
-          if (Evaluate(parts[i], scope).IsTrue()) return Execute(parts[i + 1], scope, out);
+          if (Holds(parts[i], scope)) return Execute(parts[i + 1], scope, out);
         }
         return Flow::kOn;
       case Type::kFor:
@@ -87,7 +94,7 @@ class Rendering {
         Assign(parts[0], Evaluate(parts[1], scope), scope);
         return Flow::kOn;
       case Type::kMacro:
-        scope.variables[node.name] = Value::Function{&node, node.name};
+        Define(scope, node.name, Value::Function{&node, node.name});
         return Flow::kOn;
       case Type::kPrint:
         Print(Evaluate(parts[0], scope), out);
@@ -97,15 +104,22 @@ class Rendering {
     }
   }
 
-  void Print(const Value& value, Text& out) {
-    budget_.SpendBytes(value.weight());
-    out.Append(ToText(value));
+  [[gnu::noinline]] static std::unique_ptr<Scope> Within(const Scope& outer) {
+    return std::make_unique<Scope>(Scope{&outer});
   }
 
-  void Assign(const Node& target, const Value& value, Scope& scope) {
-    budget_.Spend(1 + std::ssize(target.name) / 8);
+  [[gnu::noinline]] static void Define(Scope& scope, std::string_view name, const Value& value) {
+    scope.variables[name] = value;
+  }
+
+  [[gnu::noinline]] void Print(const Value& value, Text& out) {
+    out.Append(budget_.SpendOn(AsString(value, budget_)).text());
+  }
+
+  [[gnu::noinline]] void Assign(const Node& target, const Value& value, Scope& scope) {
+    Enter(target);
     if (target.type == Type::kVariable) {
-      scope.variables[target.name] = value;
+      Define(scope, target.name, value);
     } else if (target.type == Type::kSubscript) {
       budget_.Spend(kScopeSteps);
       Dict& variables = Evaluate(target.parts[0], scope).variables();
@@ -115,101 +129,126 @@ class Rendering {
         Assign(target.parts[i], value.list()[i], scope);
       }
     } else {
-      Fail(Code::kInvalidArgument, "the names do not fit ", value.KindName());
+      FailOutOfLine("the names do not fit ", value.KindName());
     }
+    --depth_;
   }
 
-  static Value LoopVariable(const List& items, int64_t index) {
+  [[gnu::noinline]] void DefineLoop(Scope& scope, const List& items, int64_t index) {
     const int64_t length = std::ssize(items);
-    return Dict{{"index", index + 1},
-                {"index0", index},
-                {"revindex", length - index},
-                {"revindex0", length - index - 1},
-                {"first", index == 0},
-                {"last", index == length - 1},
-                {"length", length},
-                {"previtem", index > 0 ? items[index - 1] : Value()},
-                {"nextitem", index < length - 1 ? items[index + 1] : Value()}};
+    Define(scope, "loop",
+           budget_.SpendOn(Dict{{"index", index + 1},
+                                {"index0", index},
+                                {"revindex", length - index},
+                                {"revindex0", length - index - 1},
+                                {"first", index == 0},
+                                {"last", index == length - 1},
+                                {"length", length},
+                                {"previtem", index > 0 ? items[index - 1] : Value()},
+                                {"nextitem", index < length - 1 ? items[index + 1] : Value()}}));
   }
 
-  Flow Loop(const Node& node, const Scope& scope, Text& out) {
-    const Node& target = node.parts[0];
-    List items = Items(Evaluate(node.parts[1], scope), budget_);
-    std::erase_if(items, [&](const Value& item) {
-      Scope inner{&scope};
-      Assign(target, item, inner);
-      return !Evaluate(node.parts[2], inner).IsTrue();
-    });
+  [[gnu::noinline]] List ChosenItems(const Node& loop, Scope& inner) {
+    Enter(loop);
+    List items;
+    for (const Value& item : Items(Evaluate(loop.parts[1], *inner.outer), budget_)) {
+      Assign(loop.parts[0], item, inner);
+      if (Evaluate(loop.parts[2], inner).IsTrue()) items.push_back(item);
+    }
+    --depth_;
+    return items;
+  }
+
+  [[gnu::noinline]] Flow Loop(const Node& node, const Scope& scope, Text& out) {
+    const std::unique_ptr<Scope> inner = Within(scope);
+    const List items = ChosenItems(node, *inner);
     for (int64_t i = 0; i < std::ssize(items); ++i) {
       budget_.Spend(kScopeSteps);
-      Scope inner{&scope};
-      Assign(target, items[i], inner);
-      if (node.parts[3].reads_loop) {
-        inner.variables["loop"] = budget_.SpendOn(LoopVariable(items, i));
-      }
-      if (Execute(node.parts[3], inner, out) == Flow::kBreak) break;
+      inner->variables.clear();
+      Assign(node.parts[0], items[i], *inner);
+      if (node.parts[3].reads_loop) DefineLoop(*inner, items, i);
+      if (Execute(node.parts[3], *inner, out) == Flow::kBreak) break;
     }
-    Scope inner{&scope};
-    return items.empty() ? Execute(node.parts[4], inner, out) : Flow::kOn;
+    inner->variables.clear();
+    return items.empty() ? Execute(node.parts[4], *inner, out) : Flow::kOn;
   }
 
   Value EvaluateEntered(const Node& node, const Scope& scope) {
-    const auto part = [&](size_t index) { return Evaluate(node.parts[index], scope); };
     switch (node.type) {
       case Type::kLiteral:
         return node.value;
       case Type::kVariable:
-        return LookUp(node.name, scope);
+        return LookUp(node, scope);
+      case Type::kNamed:
+        return Evaluate(node.parts[0], scope);
       case Type::kNot:
-        return !part(0).IsTrue();
+        return !Holds(node.parts[0], scope);
       case Type::kChoice:
-        return part(part(0).IsTrue() ? 1 : 2);
-      case Type::kLogic: {
-        Value left = part(0);
-        return left.IsTrue() == (node.name == "or") ? left : part(1);
-      }
+        return Evaluate(node.parts[Holds(node.parts[0], scope) ? 1 : 2], scope);
+      case Type::kLogic:
+        return ShortCircuit(node, scope);
       case Type::kSequence:
-        return Capture(node, Scope{&scope});
+        return Capture(node, *Within(scope));
       default:
         return Combine(node, scope);
     }
   }
 
-  static Value LookUp(std::string_view name, const Scope& innermost) {
+  [[gnu::noinline]] bool Holds(const Node& condition, const Scope& scope) {
+    return Evaluate(condition, scope).IsTrue();
+  }
+
+  [[gnu::noinline]] Value ShortCircuit(const Node& node, const Scope& scope) {
+    Value left = Evaluate(node.parts[0], scope);
+    return left.IsTrue() == (node.name == "or") ? left : Evaluate(node.parts[1], scope);
+  }
+
+  [[gnu::noinline]] Value LookUp(const Node& variable, const Scope& innermost) {
     for (const Scope* scope = &innermost; scope != nullptr; scope = scope->outer) {
-      const auto found = scope->variables.find(name);
+      const auto found = scope->variables.find(variable.name);
       if (found != scope->variables.end()) return found->second;
+      SpendOnName(variable);
     }
     return {};
   }
 
-  Value Capture(const Node& body, Scope scope) {
-    Text out;
-    Execute(body, scope, out);
-    return out;
+  [[gnu::noinline]] static Value Finished(Text& text) { return std::move(text); }
+
+  [[gnu::noinline]] Value Capture(const Node& body, Scope& scope) {
+    const auto out = std::make_unique<Text>();
+    Execute(body, scope, *out);
+    return Finished(*out);
   }
 
   // For the nodes that evaluate all their parts first.
-  Value Combine(const Node& node, const Scope& scope) {
-    Arguments given;
-    List& values = given.listed;
-    values.reserve(node.parts.size());
+  [[gnu::noinline]] Value Combine(const Node& node, const Scope& scope) {
+    const auto given = std::make_unique<Arguments>();
+    given->listed.reserve(node.parts.size());
     for (const Node& part : node.parts) {
-      if (part.type == Type::kNamed) {
-        given.named.Set(Text(part.name), Evaluate(part.parts[0], scope));
-      } else {
-        values.push_back(Evaluate(part, scope));
-      }
+      Gather(part, Evaluate(part, scope), *given);
     }
+    const bool calls_macro = node.type == Type::kCall && given->listed[0].Is(Kind::kFunction) &&
+                             given->listed[0].function().macro != nullptr;
+    return calls_macro ? CallMacro(*given) : Compute(node, *given);
+  }
+
+  [[gnu::noinline]] void Gather(const Node& part, const Value& value, Arguments& given) {
+    if (part.type != Type::kNamed) return given.listed.push_back(value);
+    budget_.SpendStrings(1);
+    given.named.Set(Text(part.name), value);
+  }
+
+  [[gnu::noinline]] Value Compute(const Node& node, Arguments& given) {
+    List& values = given.listed;
     switch (node.type) {
       case Type::kList:
-        return std::move(values);
+        return budget_.SpendOn(std::move(values));
       case Type::kDict:
         return budget_.SpendOn(PairUp(values));
       case Type::kSubscript:
         return Subscript(values[0], values[1], budget_);
       case Type::kSlice:
-        return budget_.SpendOn(Slice(budget_.SpendOn(values[0]), values[1], values[2], values[3]));
+        return Slice(values[0], values[1], values[2], values[3], budget_);
       case Type::kBinary:
         return Operate(node.name, values[0], values[1], budget_);
       default:
@@ -234,29 +273,29 @@ class Rendering {
     if (!subject.Is(Kind::kFunction)) {
       Fail(Code::kUnsupported, "mx does not support the function '", node.parts[0].name, "'");
     }
-    const auto [macro, name] = subject.function();
-    if (macro != nullptr) return CallMacro(*macro, given);
+    const std::string_view name = subject.function().name;
     Value result = CallFunction(name, given, budget_);
     return name == "namespace" ? Value(&namespaces_.emplace_back(result.dict())) : result;
   }
 
-  Value CallMacro(const Node& macro, const Arguments& given) {
-    const std::span<const Node> parameters(macro.parts.data(), macro.parts.size() - 1);
-    Scope scope{&globals_};
-    size_t used = 0;
-    for (size_t i = 0; i < parameters.size(); ++i) {
-      const Node& parameter = parameters[i];
-      budget_.Spend(kScopeSteps + std::ssize(parameter.name) / 8);
+  // The macro is the first of the listed arguments.
+  [[gnu::noinline]] Value CallMacro(const Arguments& given) {
+    const Node& macro = *given.listed[0].function().macro;
+    const std::unique_ptr<Scope> scope = Within(globals_);
+    size_t used = 1;
+    for (size_t place = 1; place < macro.parts.size(); ++place) {
+      const Node& parameter = macro.parts[place - 1];
+      budget_.Spend(kScopeSteps);
+      SpendOnName(parameter);
       const Value* value =
-          i < given.listed.size() ? &given.listed[i] : given.named.FindName(parameter.name);
+          place < given.listed.size() ? &given.listed[place] : given.named.FindName(parameter.name);
       used += value != nullptr ? 1 : 0;
-      scope.variables[parameter.name] =
-          value != nullptr ? *value : Evaluate(parameter.parts[0], scope);
+      Define(*scope, parameter.name, value != nullptr ? *value : Evaluate(parameter, *scope));
     }
     if (used < given.listed.size() + given.named.size()) {
-      Fail(Code::kInvalidArgument, "the macro '", macro.name, "' does not take these arguments");
+      FailOutOfLine("the macro '", macro.name, "' does not take these arguments");
     }
-    return Capture(macro.parts.back(), std::move(scope));
+    return Capture(macro.parts.back(), *scope);
   }
 
   Scope globals_;
@@ -268,6 +307,8 @@ class Rendering {
 
 }  // namespace
 
-Text Template::Render(const Dict& variables) const { return Rendering(variables).Run(body_); }
+Text Template::Render(const Dict& variables, int64_t max_steps) const {
+  return Rendering(variables, max_steps).Run(body_);
+}
 
 }  // namespace mx::chat

@@ -2,6 +2,7 @@
 
 #include <string_view>
 
+#include "chat/budget.h"
 #include "chat/template_parser.h"
 #include "chat/value.h"
 
@@ -12,7 +13,7 @@ class Template {
  public:
   explicit Template(std::string_view source) : body_(ParseTemplate(source)) {}
 
-  Text Render(const Dict& variables) const;
+  Text Render(const Dict& variables, int64_t max_steps = kMaxSteps) const;
 
  private:
   Node body_;

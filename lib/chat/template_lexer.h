@@ -22,7 +22,7 @@ struct Lexeme {
 std::vector<Lexeme> LexTemplate(std::string_view source);
 
 template <class... Parts>
-[[noreturn]] void FailAtLine(Code code, int line, const Parts&... parts) {
+[[noreturn, gnu::noinline]] void FailAtLine(Code code, int line, const Parts&... parts) {
   Fail(code, "the chat template, line ", line, ": ", parts...);
 }
 

@@ -1,9 +1,10 @@
 #include "chat/template_parser.h"
 
 #include <algorithm>
+#include <memory>
 #include <utility>
 
-#include "chat/json_text.h"
+#include "chat/json_reader.h"
 #include "chat/template_lexer.h"
 #include "text/chat_templates.h"
 #include "text/utf8.h"
@@ -14,17 +15,20 @@ namespace {
 constexpr int kMaxNesting = 40;
 constexpr int kMaxHeight = 200;
 
-// The helpers stay out of line, or each level of nesting would take many times the stack.
+// The deepest template must fit a small stack, so nodes under way are on the heap, and the helpers
+// stay out of line.
+using Tree = std::unique_ptr<Node>;
+
 class SyntaxReader {
  public:
   explicit SyntaxReader(std::string_view source) : lexemes_(LexTemplate(source)) {}
 
   // Reads statements up to one of the tags, and then its name, which it leaves in `closer_`.
-  Node Body(std::initializer_list<std::string_view> closers) {
-    Node body = Make(Type::kSequence);
+  Tree Body(std::initializer_list<std::string_view> closers) {
+    Tree body = Make(Type::kSequence);
     while (!Sees(Lexical::kEnd)) {
       if (Sees(Lexical::kText)) {
-        Attach(body, Make(Type::kPrint, "", Literal(Text(Take().text))));
+        Attach(body, Make(Type::kPrint, "", String(Take().text)));
       } else if (Accept("{{")) {
         Attach(body, Make(Type::kPrint, "", Tuple(&SyntaxReader::Expression)));
         Expect("}}");
@@ -36,14 +40,14 @@ class SyntaxReader {
         Expect("%}");
       }
     }
-    if (closers.size() > 0) Reject(Concat("'", *std::rbegin(closers), "'"));
+    if (closers.size() > 0) Expect(*std::rbegin(closers));
     return body;
   }
 
  private:
   using Type = Node::Type;
   using Lexical = Lexeme::Type;
-  using Rule = Node (SyntaxReader::*)();
+  using Rule = Tree (SyntaxReader::*)();
   using Words = std::initializer_list<std::string_view>;
 
   const Lexeme& Peek(size_t ahead = 0) const {
@@ -56,65 +60,73 @@ class SyntaxReader {
     const Lexeme& next = Peek(ahead);
     return (next.type == Lexical::kMark || next.type == Lexical::kName) && next.text == word;
   }
-  bool SeesAny(Words words) const {
-    return std::ranges::any_of(words, [&](std::string_view word) { return Sees(word); });
+  // The words have spaces between them.
+  [[gnu::noinline]] bool SeesAny(std::string_view words) const {
+    const size_t space = words.find(' ');
+    return Sees(words.substr(0, space)) ||
+           (space != words.npos && SeesAny(words.substr(space + 1)));
   }
   bool Accept(std::string_view word) { return Sees(word) && ++at_ > 0; }
   [[gnu::noinline]] void Expect(std::string_view word) {
     if (!Accept(word)) Reject(Concat("'", word, "'"));
   }
-  std::string Name() {
+  const std::string& Name() {
     if (!Sees(Lexical::kName)) Reject("a name");
     return Take().text;
   }
-  [[noreturn]] void Reject(std::string_view expected) const {
+  [[noreturn, gnu::noinline]] void Reject(std::string_view expected) const {
     FailAtLine(Code::kInvalidArgument, Peek().line, "expected ", expected, ", but found ",
                Sees(Lexical::kEnd) ? "the end" : "'" + Printable(Peek().text.substr(0, 40)) + "'");
   }
 
-  [[gnu::noinline]] void Attach(Node& node, Node part) const {
-    node.height = std::max(node.height, part.height + 1);
-    if (node.height > kMaxHeight) {
+  [[gnu::noinline]] void Attach(const Tree& node, Tree part) const {
+    node->height = std::max(node->height, part->height + 1);
+    if (node->height > kMaxHeight) {
       FailAtLine(Code::kInvalidArgument, line(), "it chains more than the limit of ", kMaxHeight,
                  " operations");
     }
-    node.reads_loop |= part.reads_loop || (part.type == Type::kVariable && part.name == "loop");
-    node.parts.push_back(std::move(part));
+    node->reads_loop |= part->reads_loop || (part->type == Type::kVariable && part->name == "loop");
+    node->parts.push_back(std::move(*part));
   }
   template <class... Parts>
-  [[gnu::noinline]] Node Make(Type type, std::string name = "", Parts... parts) const {
-    Node node{.type = type, .line = line(), .name = std::move(name)};
+  [[gnu::noinline]] Tree Make(Type type, std::string_view name = "", Parts... parts) const {
+    Tree node(new Node{.type = type, .line = line(), .name = std::string(name)});
     (Attach(node, std::move(parts)), ...);
     return node;
   }
-  Node Literal(Value value) const { return {.line = line(), .value = std::move(value)}; }
+  template <class Content = Value>
+  [[gnu::noinline]] Tree Literal(Content content = {}) const {
+    return Tree(new Node{.line = line(), .value = std::move(content)});
+  }
+  [[gnu::noinline]] static Tree Copy(const Node& node) { return std::make_unique<Node>(node); }
+  [[gnu::noinline]] Tree String(std::string_view text) const { return Literal(Text(text)); }
 
-  Node Nested(Rule rule) {
+  Tree Nested(Rule rule) {
     if (++nesting_ > kMaxNesting) {
       FailAtLine(Code::kInvalidArgument, line(), "it nests deeper than the limit of ", kMaxNesting);
     }
-    Node node = (this->*rule)();
+    Tree node = (this->*rule)();
     --nesting_;
     return node;
   }
 
-  Node BodyOfTag(Words closers) {
+  Tree BodyOfTag(Words closers) {
     Expect("%}");
     return Body(closers);
   }
 
-  Node Statement() {
-    const std::string tag = closer_;
+  Tree Statement() {
+    const std::string_view tag = closer_;
     if (tag == "if") return If();
     if (tag == "for") return For();
     if (tag == "set") return Set();
     if (tag == "macro") return Macro();
     if (tag == "generation") return BodyOfTag({"endgeneration"});
     if (tag == "filter") {
-      Node filter = Filter(Literal({}));
+      Tree filter = Filter(Literal());
       Attach(filter, BodyOfTag({"endfilter"}));
-      std::swap(filter.parts.front(), filter.parts.back());
-      filter.parts.pop_back();
+      filter->parts.front() = std::move(filter->parts.back());
+      filter->parts.pop_back();
       return Make(Type::kPrint, "", std::move(filter));
     }
     const bool jumps = tag == "break" || tag == "continue";
@@ -125,8 +137,8 @@ class SyntaxReader {
     FailAtLine(Code::kUnsupported, line(), "mx does not support the tag '", tag, "'");
   }
 
-  Node If() {
-    Node node = Make(Type::kIf);
+  Tree If() {
+    Tree node = Make(Type::kIf);
     while (closer_ != "endif") {
       const bool is_last = closer_ == "else";
       Attach(node, is_last ? Literal(true) : Expression());
@@ -135,8 +147,8 @@ class SyntaxReader {
     return node;
   }
 
-  Node For() {
-    Node node = Make(Type::kFor, "", Tuple(&SyntaxReader::Primary));
+  Tree For() {
+    Tree node = Make(Type::kFor, "", Tuple(&SyntaxReader::Primary));
     Expect("in");
     Attach(node, Tuple(&SyntaxReader::Or));
     Attach(node, Accept("if") ? Expression() : Literal(true));
@@ -147,18 +159,18 @@ class SyntaxReader {
     return node;
   }
 
-  Node Set() {
-    Node node = Make(Type::kSet, "", Tuple(&SyntaxReader::Postfix));
+  Tree Set() {
+    Tree node = Make(Type::kSet, "", Tuple(&SyntaxReader::Postfix));
     Attach(node, Accept("=") ? Tuple(&SyntaxReader::Expression) : BodyOfTag({"endset"}));
     return node;
   }
 
-  Node Macro() {
-    Node node = Make(Type::kMacro, Name());
+  Tree Macro() {
+    Tree node = Make(Type::kMacro, Name());
     Expect("(");
     Separated(")", [&] {
-      std::string name = Name();
-      Attach(node, Make(Type::kNamed, std::move(name), Accept("=") ? Expression() : Literal({})));
+      const std::string& name = Name();
+      Attach(node, Make(Type::kNamed, name, Accept("=") ? Expression() : Literal()));
     });
     const bool was_in_loop = std::exchange(in_loop_, false);
     Attach(node, BodyOfTag({"endmacro"}));
@@ -173,28 +185,28 @@ class SyntaxReader {
     }
   }
 
-  Node Tuple(Rule rule) {
-    Node first = (this->*rule)();
+  Tree Tuple(Rule rule) {
+    Tree first = (this->*rule)();
     if (!Sees(",")) return first;
-    Node tuple = Make(Type::kList, "", std::move(first));
-    while (Accept(",") && !SeesAny({")", "}}", "%}"})) Attach(tuple, (this->*rule)());
+    Tree tuple = Make(Type::kList, "", std::move(first));
+    while (Accept(",") && !SeesAny(") }} %}")) Attach(tuple, (this->*rule)());
     return tuple;
   }
 
-  Node Expression() { return Nested(&SyntaxReader::Choice); }
+  Tree Expression() { return Nested(&SyntaxReader::Choice); }
 
-  Node Choice() {
-    Node node = Or();
+  Tree Choice() {
+    Tree node = Or();
     while (Accept("if")) {
-      Node condition = Or();
-      Node other = Accept("else") ? Expression() : Literal({});
+      Tree condition = Or();
+      Tree other = Accept("else") ? Expression() : Literal();
       node = Make(Type::kChoice, "", std::move(condition), std::move(node), std::move(other));
     }
     return node;
   }
 
-  [[gnu::noinline]] Node Binary(Type type, Words operations, Rule operand) {
-    Node node = (this->*operand)();
+  [[gnu::noinline]] Tree Binary(Type type, const char* operations, Rule operand) {
+    Tree node = (this->*operand)();
     while (SeesAny(operations)) {
       node = Make(type, Take().text, std::move(node));
       Attach(node, (this->*operand)());
@@ -202,84 +214,84 @@ class SyntaxReader {
     return node;
   }
 
-  Node Or() { return Binary(Type::kLogic, {"or"}, &SyntaxReader::And); }
-  Node And() { return Binary(Type::kLogic, {"and"}, &SyntaxReader::Not); }
-  Node Not() {
+  Tree Or() { return Binary(Type::kLogic, "or", &SyntaxReader::And); }
+  Tree And() { return Binary(Type::kLogic, "and", &SyntaxReader::Not); }
+  Tree Not() {
     return Accept("not") ? Make(Type::kNot, "", Nested(&SyntaxReader::Not)) : Compare();
   }
-  Node Sum() { return Binary(Type::kBinary, {"+", "-"}, &SyntaxReader::Joined); }
-  Node Joined() { return Binary(Type::kBinary, {"~"}, &SyntaxReader::Product); }
-  Node Product() { return Binary(Type::kBinary, {"*", "/", "//", "%"}, &SyntaxReader::Power); }
-  Node Power() { return Binary(Type::kBinary, {"**"}, &SyntaxReader::Filtered); }
+  Tree Sum() { return Binary(Type::kBinary, "+ -", &SyntaxReader::Joined); }
+  Tree Joined() { return Binary(Type::kBinary, "~", &SyntaxReader::Product); }
+  Tree Product() { return Binary(Type::kBinary, "* / // %", &SyntaxReader::Power); }
+  Tree Power() { return Binary(Type::kBinary, "**", &SyntaxReader::Filtered); }
 
   bool SeesComparison() const {
-    return SeesAny({"==", "!=", "<", "<=", ">", ">=", "in"}) || (Sees("not") && Sees("in", 1));
+    return SeesAny("== != < <= > >= in") || (Sees("not") && Sees("in", 1));
   }
 
   // `a < b < c` becomes `a < b and b < c`.
-  Node Compare() {
-    Node node = Sum();
+  Tree Compare() {
+    Tree node = Sum();
     if (!SeesComparison()) return node;
     node = Comparison(std::move(node));
     if (!SeesComparison()) return node;
     // Only a small middle is copied, or nested chains would double at each level.
-    if (node.parts[1].height > 2) Reject("'and' between these comparisons");
-    Node second = Comparison(node.parts[1]);
+    if (node->parts[1].height > 2) Reject("'and' between these comparisons");
+    Tree second = Comparison(Copy(node->parts[1]));
     return Make(Type::kLogic, "and", std::move(node), std::move(second));
   }
 
-  Node Comparison(Node left) {
-    const std::string negation = Accept("not") ? "not " : "";
-    Node node = Make(Type::kBinary, negation + Take().text, std::move(left));
+  Tree Comparison(Tree left) {
+    const bool negated = Accept("not");
+    const std::string_view operation = Take().text;
+    Tree node = Make(Type::kBinary, negated ? "not in" : operation, std::move(left));
     Attach(node, Sum());
     return node;
   }
 
-  Node Filtered() {
-    Node node = Signed();
-    while (SeesAny({"|", "is"})) {
+  Tree Filtered() {
+    Tree node = Signed();
+    while (SeesAny("| is")) {
       node = Take().text == "|" ? Filter(std::move(node)) : Test(std::move(node));
     }
     return node;
   }
 
-  Node Filter(Node subject) {
-    Node node = Make(Type::kFilter, Name(), std::move(subject));
+  Tree Filter(Tree subject) {
+    Tree node = Make(Type::kFilter, Name(), std::move(subject));
     if (Accept("(")) ReadArguments(node);
     return node;
   }
 
-  Node Test(Node subject) {
+  Tree Test(Tree subject) {
     const bool negated = Accept("not");
-    Node node = Make(Type::kTest, Name(), std::move(subject));
+    Tree node = Make(Type::kTest, Name(), std::move(subject));
     if (Accept("(")) {
       ReadArguments(node);
-    } else if (Sees(Lexical::kMark) ? SeesAny({"[", "{"})
-                                    : !SeesAny({"and", "or", "if", "else", "is"})) {
+    } else if (Sees(Lexical::kMark) ? SeesAny("[ {") : !SeesAny("and or if else is")) {
       Attach(node, Postfix());
     }
     return negated ? Make(Type::kNot, "", std::move(node)) : std::move(node);
   }
 
-  Node Signed() {
-    if (!SeesAny({"-", "+"})) return Postfix();
-    Node node = Make(Type::kBinary, Take().text, Literal(int64_t{0}));
+  Tree Signed() {
+    if (!SeesAny("- +")) return Postfix();
+    Tree node = Make(Type::kBinary, Take().text, Literal(int64_t{0}));
     Attach(node, Nested(&SyntaxReader::Signed));
     return node;
   }
 
-  void ReadArguments(Node& node) {
+  void ReadArguments(const Tree& node) {
     Separated(")", [&] {
       if (!Sees("=", 1)) return Attach(node, Expression());
-      std::string name = Name();
+      const std::string& name = Name();
       Expect("=");
-      Attach(node, Make(Type::kNamed, std::move(name), Expression()));
+      Attach(node, Make(Type::kNamed, name, Expression()));
     });
   }
 
-  Node Postfix() {
-    Node node = Primary();
-    while (SeesAny({".", "[", "("})) {
+  Tree Postfix() {
+    Tree node = Primary();
+    while (SeesAny(". [ (")) {
       if (Accept("[")) {
         node = Bracket(std::move(node));
       } else if (Accept("(")) {
@@ -293,28 +305,30 @@ class SyntaxReader {
     return node;
   }
 
-  Node Dotted(Node subject) {
+  Tree Dotted(Tree subject) {
     if (Sees(Lexical::kNumber)) return Make(Type::kSubscript, "", std::move(subject), Primary());
-    const std::string name = Name();
-    if (!Accept("(")) return Make(Type::kSubscript, "", std::move(subject), Literal(Text(name)));
-    Node node = Make(Type::kMethod, name, std::move(subject));
+    const std::string& name = Name();
+    if (!Accept("(")) return Make(Type::kSubscript, "", std::move(subject), String(name));
+    Tree node = Make(Type::kMethod, name, std::move(subject));
     ReadArguments(node);
     return node;
   }
 
-  Node Bracket(Node subject) {
-    const auto bound = [&] { return SeesAny({":", "]"}) ? Literal({}) : Expression(); };
-    Node node = Make(Type::kSubscript, "", std::move(subject), bound());
+  Tree Bracket(Tree subject) {
+    const auto bound = [&] { return SeesAny(": ]") ? Literal() : Expression(); };
+    Tree node = Make(Type::kSubscript, "", std::move(subject), bound());
     if (Accept(":")) {
-      node.type = Type::kSlice;
+      node->type = Type::kSlice;
       Attach(node, bound());
-      Attach(node, Accept(":") ? bound() : Literal({}));
+      Attach(node, Accept(":") ? bound() : Literal());
     }
     Expect("]");
     return node;
   }
 
-  [[gnu::noinline]] Node Primary() {
+  Tree Primary() { return SeesAny("( [ {") ? Enclosed() : Atom(); }
+
+  [[gnu::noinline]] Tree Atom() {
     if (Accept("true") || Accept("True")) return Literal(true);
     if (Accept("false") || Accept("False")) return Literal(false);
     if (Accept("none") || Accept("None")) return Literal(nullptr);
@@ -325,36 +339,33 @@ class SyntaxReader {
       Take();
       return Literal(number);
     }
-    if (Sees(Lexical::kString)) {
-      Text text;
-      while (Sees(Lexical::kString)) text.Append(Take().text);
-      return Literal(std::move(text));
-    }
-    return Enclosed();
+    if (!Sees(Lexical::kString)) Reject("a value");
+    Text text;
+    while (Sees(Lexical::kString)) text.Append(Take().text);
+    return Literal(std::move(text));
   }
 
-  Node Enclosed() {
-    Node node = Make(Sees("{") ? Type::kDict : Type::kList);
+  Tree Enclosed() {
+    Tree node = Make(Sees("{") ? Type::kDict : Type::kList);
     if (Accept("(")) {
       if (!Sees(")")) node = Tuple(&SyntaxReader::Expression);
       Expect(")");
     } else if (Accept("[")) {
       Separated("]", [&] { Attach(node, Expression()); });
-    } else if (Accept("{")) {
+    } else {
+      Expect("{");
       Separated("}", [&] {
         Attach(node, Expression());
         Expect(":");
         Attach(node, Expression());
       });
-    } else {
-      Reject("a value");
     }
     return node;
   }
 
   std::vector<Lexeme> lexemes_;
   size_t at_ = 0;
-  std::string closer_;
+  std::string_view closer_;
   int nesting_ = 0;
   bool in_loop_ = false;
 };
@@ -367,7 +378,7 @@ Node ParseTemplate(std::string_view source) {
          kMaxTemplateBytes);
   }
   CheckUtf8(source, "the chat template");
-  return SyntaxReader(source).Body({});
+  return std::move(*SyntaxReader(source).Body({}));
 }
 
 }  // namespace mx::chat

@@ -4,12 +4,12 @@
 
 #include "base/error.h"
 #include "chat/call_format.h"
-#include "chat/json_text.h"
 #include "chat/prompt_encoder.h"
 #include "chat/prompt_writer.h"
 #include "chat/reply_parser.h"
 #include "chat/strings.h"
 #include "chat/template.h"
+#include "chat/value_text.h"
 #include "text/utf8.h"
 
 namespace mx::chat {

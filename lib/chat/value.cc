@@ -9,20 +9,16 @@ namespace {
 
 using Kind = Value::Kind;
 
-constexpr int64_t kItemWeight = 2;
 constexpr std::string_view kKindNames[] = {
     "undefined", "null",      "a boolean",          "a whole number", "a number",  "a string",
     "a list",    "an object", "a very long number", "a namespace",    "a function"};
 
-void CheckBytes(size_t bytes) {
+}  // namespace
+
+void CheckValueBytes(size_t bytes) {
   if (bytes <= kMaxValueBytes) return;
   Fail(Code::kInvalidArgument, "a text or list grows past the limit of ", kMaxValueBytes, " bytes");
 }
-
-// No string is filed under a number's name, which is not UTF-8.
-std::string NumberKey(const Value& key) { return "\xFF" + std::to_string(key.integer()); }
-
-}  // namespace
 
 Origin Text::OriginOf(size_t begin, size_t length) const {
   char origin = 0;
@@ -39,14 +35,14 @@ Text Text::Part(size_t begin, size_t length) const {
 }
 
 Text& Text::Append(std::string_view bytes, Origin origin) {
-  CheckBytes(size() + bytes.size());
+  CheckValueBytes(size() + bytes.size());
   bytes_.append(bytes);
   origins_.append(bytes.size(), static_cast<char>(origin));
   return *this;
 }
 
 Text& Text::Append(const Text& other, size_t begin, size_t length) {
-  CheckBytes(size() + std::min(length, other.size() - begin));
+  CheckValueBytes(size() + std::min(length, other.size() - begin));
   bytes_.append(other.bytes_, begin, length);
   origins_.append(other.origins_, begin, length);
   return *this;
@@ -57,14 +53,14 @@ struct Value::Measured {
   void Count(const Value& part) {
     depth = std::max(depth, part.depth() + 1);
     weight += part.weight();
-    CheckBytes(weight);
+    CheckValueBytes(weight);
     if (depth <= kMaxValueDepth) return;
     Fail(Code::kInvalidArgument, "a value nests deeper than the limit of ", kMaxValueDepth);
   }
 
   Content content;
   int depth = 1;
-  int64_t weight = kItemWeight;
+  int64_t weight = kItemBytes;
 };
 
 Value::Value(Text text) : data_(std::make_shared<const Text>(std::move(text))) {}
@@ -130,7 +126,7 @@ Value Value::operator[](std::string_view key) const {
 int64_t Value::weight() const {
   if (Is(Kind::kList)) return std::get<std::shared_ptr<const Measured<List>>>(data_)->weight;
   if (Is(Kind::kDict)) return std::get<std::shared_ptr<const Measured<Dict>>>(data_)->weight;
-  return kItemWeight + (Is(Kind::kString) ? std::ssize(bytes()) : 0);
+  return kItemBytes + (Is(Kind::kString) ? std::ssize(bytes()) : 0);
 }
 
 int Value::depth() const {
@@ -158,31 +154,49 @@ bool Equal(const Value& left, const Value& right) {
     case Kind::kNamespace:
       return &left.variables() == &right.variables();
     case Kind::kFunction:
-      return left.function().name == right.function().name;
+      return left.function().name.data() == right.function().name.data();
     default:
       return true;
   }
 }
 
 Dict::Dict(std::initializer_list<Member> members) {
+  members_.reserve(members.size());
   for (const auto& [key, value] : members) Set(key, value);
 }
 
+Dict::Key Dict::KeyOf(const Value& key) {
+  return key.IsWhole() ? Key(key.integer()) : Key(key.bytes());
+}
+
+size_t Dict::PlaceOf(Key key) const {
+  if (places_.empty()) {
+    const auto is_it = [&](const Member& member) { return KeyOf(member.first) == key; };
+    return std::ranges::find_if(members_, is_it) - members_.begin();
+  }
+  const auto place = places_.find(key);
+  return place == places_.end() ? size() : place->second;
+}
+
 void Dict::Set(const Value& key, Value value) {
-  const auto [place, added] =
-      places_.try_emplace(key.IsWhole() ? NumberKey(key) : key.bytes(), members_.size());
-  if (added) members_.emplace_back(key, Value());
-  members_[place->second].second = std::move(value);
+  constexpr size_t kFewMembers = 12;
+  const size_t place = PlaceOf(KeyOf(key));
+  if (place == size()) members_.emplace_back(key, Value());
+  members_[place].second = std::move(value);
+  for (size_t i = places_.size(); size() > kFewMembers && i < size(); ++i) {
+    places_.emplace(KeyOf(members_[i].first), i);
+  }
+}
+
+const Value* Dict::FindKey(Key key) const {
+  const size_t place = PlaceOf(key);
+  return place < size() ? &members_[place].second : nullptr;
 }
 
 const Value* Dict::Find(const Value& key) const {
-  if (key.IsWhole()) return FindName(NumberKey(key));
-  return key.Is(Kind::kString) ? FindName(key.bytes()) : nullptr;
+  return key.IsWhole() || key.Is(Kind::kString) ? FindKey(KeyOf(key)) : nullptr;
 }
 
-const Value* Dict::FindName(std::string_view name) const {
-  const auto place = places_.find(name);
-  return place == places_.end() ? nullptr : &members_[place->second].second;
-}
+const Value* Dict::FindName(std::string_view name) const { return FindKey(name); }
 
 }  // namespace mx::chat

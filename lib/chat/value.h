@@ -15,6 +15,11 @@ namespace mx::chat {
 
 constexpr int64_t kMaxValueBytes = 16 << 20;
 constexpr int kMaxValueDepth = 64;
+// What each value counts as, apart from its text.
+constexpr int64_t kItemBytes = 16;
+
+// Fails past kMaxValueBytes.
+void CheckValueBytes(size_t bytes);
 
 // In order of falling trust.
 enum class Origin : char { kFormat, kModel, kUser };
@@ -126,7 +131,7 @@ class Value {
 // As in Python: 1 equals 1.0, and the order of keys does not count.
 bool Equal(const Value& left, const Value& right);
 
-// Keeps the order of its keys, which are strings or whole numbers.
+// Keeps the order of its keys, which are strings or whole numbers. A copy shares their text.
 class Dict {
  public:
   using Member = std::pair<Value, Value>;
@@ -143,8 +148,17 @@ class Dict {
   auto end() const { return members_.end(); }
 
  private:
+  // The view is into a member's key.
+  using Key = std::variant<int64_t, std::string_view>;
+
+  static Key KeyOf(const Value& key);
+  // size() if it is not there.
+  size_t PlaceOf(Key key) const;
+  const Value* FindKey(Key key) const;
+
   std::vector<Member> members_;
-  std::map<std::string, size_t, std::less<>> places_;
+  // Empty while there are few enough members to go through.
+  std::map<Key, size_t> places_;
 };
 
 }  // namespace mx::chat

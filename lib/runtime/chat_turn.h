@@ -25,7 +25,4 @@ struct ChatTurn {
   std::shared_ptr<const Schema> schema;
 };
 
-// An assistant's message, as JSON, with other content.
-std::string WithContent(std::string_view message, std::string_view content);
-
 }  // namespace mx

@@ -17,6 +17,8 @@ EXPRESSIONS = r"""
 'a' ~ 1 ~ none ;; 'ab' * 2 ;; n + [4] ;; 1 < 2 < 2 ;; 1 == 1.0 ;; n < [3, 2] ;; 'a' 'b' ;; -n[0]
 0 or 'x' ;; 1 and [] ;; not 1 in n ;; 4 not in n ;; 'z' in d ;; 'ö' in s ;; 'x' in missing
 1 if missing ;; 1 if false else 2 if false else 3 ;; '\u00e9\x41\n' ;; {1: 'a'}[1] ;; n.0
+3 ** 39 ;; (-1) ** 999 ;; [[none], 1] < [[none], 2] ;; s | first ;; s | last ;; s[5:2] ;; s[1:-2:3]
+{'e': [], 'n': [n]} | tojson(indent=1) ;; '\x01\x7f🦙' | tojson(ensure_ascii=true)
 s[3] ;; s[-2] ;; s[2:7] ;; s[::-1] ;; n[::-2] ;; n[5:] ;; n[-9:2] ;; n[9] ;; d.z ;; d.nothing
 d ;; d | tojson ;; d | tojson(indent=2) ;; d | tojson(sort_keys=true, separators=(',', ':'))
 s | tojson(ensure_ascii=true) ;; s | length ;; d | length ;; missing | length ;; s | trim
@@ -63,6 +65,13 @@ def test_expressions_and_statements(render):
     expressions = EXPRESSIONS.strip().replace("\n", ";;").split(";;")
     for template in ["{{ " + each + " }}" for each in expressions] + STATEMENTS:
         assert render(template) == expected(template), template
+
+
+def test_safe_text_escapes_nothing_beside_it(render):
+    """Jinja would, and so garbles the calls that Mistral's templates write this way."""
+    template = """{{ '{"arguments": ' + d.e | tojson | safe + '}' }}"""
+    assert expected(template) == "{&#34;arguments&#34;: {}}"
+    assert render(template) == '{"arguments": {}}'
 
 
 def test_a_byte_order_mark_is_not_text(render):

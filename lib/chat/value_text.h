@@ -1,16 +1,12 @@
-// Values from JSON, and as the text that Python would write for them.
+// Values as the text that Python would write for them.
 #pragma once
 
 #include <optional>
 #include <string>
-#include <string_view>
 
 #include "chat/value.h"
 
 namespace mx::chat {
-
-// Undefined if `json` is not valid, with the reason in `fault`. Its strings count as a user's.
-Value ParseJson(std::string_view json, std::string* fault = nullptr);
 
 // The arguments of Python's json.dumps.
 struct JsonStyle {
