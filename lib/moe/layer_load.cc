@@ -9,12 +9,15 @@ namespace mx {
 
 LayerDemand::LayerDemand(const Profile& profile, int64_t layer, bool with_pairs)
     : rows(profile.layer(layer).expert_tokens().begin(),
-           profile.layer(layer).expert_tokens().end()) {
+           profile.layer(layer).expert_tokens().end()),
+      partners(rows.size()) {
   const int per_token = profile.message().experts_per_token();
   if (!with_pairs || per_token == 1) return;
   // k experts together make k (k - 1) / 2 pairs, and save k - 1 transfers.
-  for (const int64_t tokens : profile.PairMatrix(layer)) {
-    shared_transfers.push_back(static_cast<double>(tokens) * 2 / per_token);
+  for (const proto::RoutingProfile::Pair& pair : profile.layer(layer).pairs()) {
+    const double shared = static_cast<double>(pair.tokens()) * 2 / per_token;
+    partners[pair.first()].push_back({pair.second(), shared});
+    partners[pair.second()].push_back({pair.first(), shared});
   }
 }
 
@@ -51,11 +54,8 @@ void LayerLoad::Count(int64_t expert, int sign) {
 
   const int device = std::countr_zero(holders);
   double saved = 0;
-  if (!demand_->shared_transfers.empty()) {
-    const double* shared = &demand_->shared_transfers[expert * holders_.size()];
-    for (size_t other = 0; other < holders_.size(); ++other) {
-      if (holders_[other] == holders) saved += shared[other];
-    }
+  for (const auto& [other, shared] : demand_->partners[expert]) {
+    if (holders_[other] == holders) saved += shared;
   }
   const DevicePace& pace = devices_[device];
   times_[device] +=

@@ -21,9 +21,13 @@ struct LayerDemand {
   LayerDemand(const Profile& profile, int64_t layer, bool with_pairs);
 
   std::vector<double> rows;  // [expert]
-  // [expert][expert]: the transfers saved when both are on one device. Exact for two experts per
-  // token; for more, exact when all of a token's experts are together, and too hopeful otherwise.
-  std::vector<double> shared_transfers;
+  // The transfers saved when two experts are on one device. Exact for two experts per token; for
+  // more, exact when all of a token's experts are together, and too hopeful otherwise.
+  struct Partner {
+    int64_t expert;
+    double shared_transfers;
+  };
+  std::vector<std::vector<Partner>> partners;  // [expert]
 };
 
 // The planner's model of how long each device works on one layer under a placement. It shares a

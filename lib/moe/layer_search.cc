@@ -16,6 +16,8 @@ constexpr double kReplicaPenalty = 0.04;
 constexpr double kSpreadWeight = 0.25;
 constexpr int64_t kTrialsPerDescent = 100'000;
 constexpr int64_t kTrialsForRestarts = 60'000;
+// Going over this many experts or replicas counts as a trial too, so that trials bound the time.
+constexpr int64_t kLooksPerTrial = 64;
 
 struct Change {
   int64_t expert;
@@ -108,7 +110,7 @@ class Search {
 
   // Makes one or two changes, and takes them back unless they fit and gain.
   bool Try(std::initializer_list<Change> changes, bool must_gain = true) {
-    ++trials_;
+    trials_ += 1 + std::max<int64_t>(load_.copies() - experts_, 0) / kLooksPerTrial;
     const Change first = {changes.begin()->expert, Holders(changes.begin()->expert)};
     const Change last = {std::rbegin(changes)->expert, Holders(std::rbegin(changes)->expert)};
     for (const Change& change : changes) Place(change);
@@ -139,6 +141,7 @@ class Search {
   // Swaps one of the expert's copies with another's, or takes over the slot of another's replica.
   bool ImproveWithAnother(int64_t expert, int64_t from) {
     const DeviceSet holders = Holders(expert);
+    trials_ += experts_ / kLooksPerTrial;
     for (int64_t other = 0; other < experts_; ++other) {
       const DeviceSet theirs = Holders(other);
       for (DeviceSet rest = theirs & ~holders; rest != 0; rest &= rest - 1) {

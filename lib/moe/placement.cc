@@ -24,6 +24,7 @@ std::vector<int32_t> Indices(const google::protobuf::RepeatedField<int32_t>& lis
   if (indices.empty()) {
     indices.resize(count);
     std::iota(indices.begin(), indices.end(), 0);
+    return indices;
   }
   std::ranges::sort(indices);
   indices.erase(std::unique(indices.begin(), indices.end()), indices.end());
@@ -95,6 +96,11 @@ void Placement::DealOut(const Placement& preferred, std::span<const Site> sites,
 std::vector<int64_t> Placement::NamedLayers(const proto::ExpertMap::Placement& placement,
                                             int entry) const {
   std::vector<int64_t> layers;
+  if (placement.layers().empty()) {
+    layers.resize(layers_);
+    std::iota(layers.begin(), layers.end(), 0);
+    return layers;
+  }
   for (const int32_t number : Indices(placement.layers(), sparse_.model_layers, "layer", entry)) {
     if (sparse_.Has(number)) layers.push_back(sparse_.IndexFrom(number));
   }
@@ -107,6 +113,8 @@ std::vector<int64_t> Placement::NamedLayers(const proto::ExpertMap::Placement& p
 }
 
 void Placement::Apply(const proto::ExpertMap& map, std::span<const Site> sites) {
+  constexpr int64_t kMaxMentions = 512 * kMaxExpertsInAll;
+  int64_t mentions = 0;
   for (int entry = 0; entry < map.placements_size(); ++entry) {
     if (experts_ == 0) Fail(Code::kInvalidArgument, "expert map: the model has no experts");
     const proto::ExpertMap::Placement& placement = map.placements(entry);
@@ -114,6 +122,12 @@ void Placement::Apply(const proto::ExpertMap& map, std::span<const Site> sites) 
     const std::vector<int32_t> experts = Indices(placement.experts(), experts_, "expert", entry);
     for (const int64_t layer : NamedLayers(placement, entry)) {
       for (const int32_t expert : experts) at(layer, expert) = holders;
+      mentions += std::ssize(experts);
+    }
+    if (mentions > kMaxMentions) {
+      Fail(Code::kInvalidArgument,
+           "expert map: its placements together cover more than the limit of ", kMaxMentions,
+           " experts");
     }
   }
 }

@@ -111,8 +111,10 @@ double BusiestTime(const LayerDemand& demand, const Fleet& fleet,
 }
 
 void CheckPlannable(const Profile& profile, std::span<const int64_t> slots) {
-  if (std::ranges::none_of(profile.message().layers(),
-                           [](const auto& layer) { return layer.tokens() > 0; })) {
+  const auto has_rows = [](const auto& layer) {
+    return std::ranges::max(layer.expert_tokens()) > 0;
+  };
+  if (std::ranges::none_of(profile.message().layers(), has_rows)) {
     Fail(Code::kInvalidArgument, "the profile holds no routed tokens to plan from");
   }
   const int64_t room = std::accumulate(slots.begin(), slots.end(), int64_t{0});

@@ -10,7 +10,10 @@
 namespace mx {
 namespace {
 
-constexpr int32_t kMaxLayerNumber = kMaxExpertsInAll;
+constexpr int32_t kMaxProfiledLayers = 2048;
+// With these, totals over all the experts and devices fit 64 bits.
+constexpr int64_t kMaxLayerTokens = int64_t{1} << 50;
+constexpr int64_t kMaxExpertBytes = int64_t{1} << 39;
 
 bool IsAmount(double value) { return std::isfinite(value) && value >= 0; }
 
@@ -19,11 +22,13 @@ std::string_view FindFault(const proto::RoutingProfile::Layer& layer, int64_t ex
   if (layer.expert_tokens_size() != experts || layer.probability_sums_size() != experts) {
     return "does not have one count and one probability for each expert";
   }
+  if (layer.tokens() > kMaxLayerTokens) return "has more tokens than the limit of 2^50";
   const auto is_count = [&](int64_t tokens) { return tokens >= 0 && tokens <= layer.tokens(); };
   if (layer.dropped() < 0 || !std::ranges::all_of(layer.expert_tokens(), is_count) ||
       !std::ranges::all_of(layer.probability_sums(), IsAmount)) {
     return "has a count that is negative or above its `tokens`";
   }
+  if (layer.pairs_size() > experts * (experts - 1) / 2) return "has a pair twice";
   for (const proto::RoutingProfile::Pair& pair : layer.pairs()) {
     if (pair.first() < 0 || pair.first() >= pair.second() || pair.second() >= experts ||
         pair.tokens() < 0 || pair.tokens() > layer.expert_tokens(pair.first()) ||
@@ -40,15 +45,21 @@ void CheckDevices(const proto::RoutingProfile& profile, std::string_view source)
   }
   std::set<std::string> names;
   for (const proto::RoutingProfile::Device& device : profile.devices()) {
-    if (device.name().find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789_:/") !=
-        std::string::npos) {
+    if (device.name().empty() ||
+        device.name().find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789_:/") !=
+            std::string::npos) {
       Fail(Code::kBadFile, source, ": '", device.name(), "' is not a device name such as cpu:0");
     }
     if (!names.insert(device.name()).second || !IsAmount(device.seconds()) ||
         !(device.speed() >= 1e-9 && device.speed() <= 1e9) ||
-        std::min({device.memory_bytes(), device.expert_bytes(), device.rows()}) < 0) {
+        std::min({device.memory_bytes(), device.expert_bytes(), device.rows(), device.cache_hits(),
+                  device.cache_misses(), device.bytes_read()}) < 0) {
       Fail(Code::kBadFile, source, ": the device '", device.name(),
            "' is listed twice, has no speed, or has a negative figure");
+    }
+    if (device.expert_bytes() > kMaxExpertBytes) {
+      Fail(Code::kBadFile, source, ": an expert on '", device.name(),
+           "' takes more than the limit of ", kMaxExpertBytes, " bytes");
     }
   }
 }
@@ -69,10 +80,12 @@ Profile::Profile(proto::RoutingProfile message, std::string_view source)
   }
   for (int index = 0; index < layers(); ++index) {
     const proto::RoutingProfile::Layer& layer = message_.layers(index);
-    const std::string_view fault =
-        layer.layer() >= sparse_layers_.model_layers && layer.layer() < kMaxLayerNumber
-            ? FindFault(layer, experts_)
-            : "is out of order";
+    if (layer.layer() >= kMaxProfiledLayers) {
+      Fail(Code::kBadFile, source, " has more than the limit of ", kMaxProfiledLayers, " layers");
+    }
+    const std::string_view fault = layer.layer() >= sparse_layers_.model_layers
+                                       ? FindFault(layer, experts_)
+                                       : "is out of order";
     if (!fault.empty()) Fail(Code::kBadFile, source, ": layer ", layer.layer(), " ", fault);
     sparse_layers_.numbers.push_back(layer.layer());
     sparse_layers_.model_layers = layer.layer() + 1;

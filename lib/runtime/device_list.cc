@@ -11,14 +11,15 @@ namespace mx {
 namespace {
 
 std::string_view Trim(std::string_view text) {
-  text.remove_prefix(std::min(text.size(), text.find_first_not_of(' ')));
-  return text.substr(0, text.find_last_not_of(' ') + 1);
+  constexpr std::string_view kBlanks = " \t\r\n";
+  text.remove_prefix(std::min(text.size(), text.find_first_not_of(kBlanks)));
+  return text.substr(0, text.find_last_not_of(kBlanks) + 1);
 }
 
 DeviceRequest ParseDevice(std::string_view item) {
   const size_t equals = item.find('=');
   const std::string_view name = Trim(item.substr(0, equals));
-  const size_t colon = name.rfind(':');
+  const size_t colon = name.find(':', name.find('/') + 1);
   const std::string_view digits = colon == std::string_view::npos ? "0" : name.substr(colon + 1);
 
   DeviceRequest request = {std::string(name.substr(0, colon)), 0, std::nullopt,
@@ -27,7 +28,7 @@ DeviceRequest ParseDevice(std::string_view item) {
   if (request.kind.empty() || error != std::errc() || end != digits.end() || request.number < 0) {
     Fail(Code::kInvalidArgument, "'", item, "' is not a device name such as cpu:0");
   }
-  if (request.kind == kDisk && request.numbered)
+  if (request.is_disk() && request.numbered)
     Fail(Code::kInvalidArgument, "'", item, "' is not a device; disk has no number");
   if (equals != std::string_view::npos) {
     request.memory_bytes = ParseByteCount(item.substr(equals + 1));
@@ -39,7 +40,11 @@ DeviceRequest ParseDevice(std::string_view item) {
 
 std::vector<std::string> SplitList(std::string_view list) {
   std::vector<std::string> items;
-  for (size_t start = 0; !Trim(list).empty() && start <= list.size();) {
+  list = Trim(list);
+  for (size_t start = 0; !list.empty() && start <= list.size();) {
+    if (items.size() == kMaxDevices) {
+      Fail(Code::kInvalidArgument, "more devices are named than the limit of ", kMaxDevices);
+    }
     const size_t comma = std::min(list.find(',', start), list.size());
     items.emplace_back(Trim(list.substr(start, comma - start)));
     start = comma + 1;
@@ -49,13 +54,12 @@ std::vector<std::string> SplitList(std::string_view list) {
 
 std::vector<DeviceRequest> ParseDeviceList(std::string_view list) {
   std::vector<DeviceRequest> requests;
-  for (const std::string& item : SplitList(list)) {
-    if (requests.size() == kMaxDevices) {
-      Fail(Code::kInvalidArgument, "more devices are named than the limit of ", kMaxDevices);
-    }
-    requests.push_back(ParseDevice(item));
+  try {
+    for (const std::string& item : SplitList(list)) requests.push_back(ParseDevice(item));
+    CheckDistinct(requests);
+  } catch (const Error& error) {
+    Fail(error.code(), "devices: ", error.what());
   }
-  CheckDistinct(requests);
   return requests;
 }
 

@@ -23,15 +23,15 @@ struct DeviceRequest {
   std::optional<int64_t> memory_bytes;
   bool numbered = true;
 
-  std::string name() const {
-    return kind.ends_with(kDisk) && !numbered ? kind : kind + ":" + std::to_string(number);
-  }
+  bool is_disk() const { return std::string_view(kind).substr(kind.find('/') + 1) == kDisk; }
+  std::string name() const { return is_disk() ? kind : kind + ":" + std::to_string(number); }
 };
 
+// Its messages start with "devices: ", by which the command tells wrong usage from a failure.
 std::vector<DeviceRequest> ParseDeviceList(std::string_view list);
 void CheckDistinct(const std::vector<DeviceRequest>& requests);
 
-// The items of a comma-separated list, without the spaces around them.
+// The items of a comma-separated list of devices, without the spaces around them.
 std::vector<std::string> SplitList(std::string_view list);
 
 // "512M", "1.5G", "8GiB" or a plain count. Units are powers of 1024.

@@ -97,6 +97,7 @@ class Separator {
   bool SeparatesChoices(ChoiceId written, ChoiceId other, int depth) {
     budget_.Spend(1);
     if (depth == kMaxProofDepth) return false;
+    if (schema_.choices[other].shapes().empty()) return true;
     for (const ShapeId a : schema_.choices[written].shapes()) {
       for (const ShapeId b : schema_.choices[other].shapes()) {
         if (!Separates(schema_.shapes[a], schema_.shapes[b], depth + 1)) return false;
@@ -191,7 +192,7 @@ void CheckAmbiguity(const Draft& draft, Budget& budget) {
       for (const Shape* shape : shapes) {
         if (const ChoiceId id = inner_choice(*shape); id != kNothing) inner.insert(id);
       }
-      budget.Spend(shapes.size() / 4 + 4 * inner.size());
+      budget.Spend(1 + shapes.size() / 4 + 4 * inner.size());
       const auto [entry, added] = known.insert(std::move(inner));
       if (added) pending.push_back(&*entry);
     };

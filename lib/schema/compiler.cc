@@ -246,16 +246,6 @@ class Compiler {
   std::vector<const Terms*> queue_;
 };
 
-// Json blames a file for every fault, but a schema is an argument.
-std::shared_ptr<const Schema> CompileArgument(FunctionRef<Json()> read) {
-  try {
-    return std::make_shared<Schema>(Compiler(read()).Compile());
-  } catch (const Error& error) {
-    if (error.code() != Code::kBadFile) throw;
-    Fail(Code::kInvalidArgument, error.what());
-  }
-}
-
 }  // namespace
 }  // namespace mx::schema
 
@@ -266,11 +256,14 @@ std::shared_ptr<const Schema> CompileSchema(std::string_view text, std::string s
     Fail(Code::kInvalidArgument, source, " has ", text.size(), " bytes; the limit is ",
          schema::kMaxSchemaBytes);
   }
-  return schema::CompileArgument([&] { return Json::Parse(text, std::move(source)); });
-}
-
-std::shared_ptr<const Schema> CompileSchema(const Json& schema) {
-  return schema::CompileArgument([&] { return schema; });
+  try {
+    const Json root = Json::Parse(text, std::move(source));
+    return std::make_shared<Schema>(schema::Compiler(root).Compile());
+  } catch (const Error& error) {
+    // Json blames a file for every fault, but a schema is an argument.
+    if (error.code() != Code::kBadFile) throw;
+    Fail(Code::kInvalidArgument, error.what());
+  }
 }
 
 }  // namespace mx

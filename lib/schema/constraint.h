@@ -7,7 +7,6 @@
 #include <string_view>
 #include <vector>
 
-#include "base/json.h"
 #include "text/tokenizer.h"
 
 namespace mx {
@@ -22,12 +21,9 @@ std::shared_ptr<const TokenIndex> IndexTokens(const Tokenizer& tokenizer);
 // A compiled JSON Schema, tied to no vocabulary. Immutable, and safe to share between threads.
 struct Schema;
 
-// These fail with kUnsupported for a keyword that is not enforced, and with kInvalidArgument for a
+// Fails with kUnsupported for a keyword that is not enforced, and with kInvalidArgument for a
 // schema that is malformed, unsatisfiable or past a limit. Messages give `source` and the place.
 std::shared_ptr<const Schema> CompileSchema(std::string_view text, std::string source);
-// `schema` may lie inside a larger document, and is what "#" refers to. So is any subschema with an
-// "$id", for the references within it, which lets one schema embed others unchanged.
-std::shared_ptr<const Schema> CompileSchema(const Json& schema);
 
 // How far one answer has come through a schema. It depends only on the tokens accepted so far.
 class Constraint {

@@ -227,10 +227,12 @@ bool Matcher::StartKey(Cursor& at) {
     }
   }
   SortIdsFrom(begin);
+  std::vector<bool> used(level.last_key >= 0 ? schema_->literals.size() : 0);
   for (int32_t key = level.last_key; key >= 0; key = keys_[key].previous) {
-    const auto [first, last] = std::equal_range(ids_.begin() + begin, ids_.end(), keys_[key].name);
-    ids_.erase(first, last);
+    if (keys_[key].name >= 0) used[keys_[key].name] = true;
   }
+  const auto is_used = [&](LiteralId name) { return !used.empty() && used[name]; };
+  ids_.erase(std::remove_if(ids_.begin() + begin, ids_.end(), is_used), ids_.end());
   at.string.literals = {begin, IdCount()};
   return !at.string.literals.empty();
 }

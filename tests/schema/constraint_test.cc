@@ -10,6 +10,7 @@
 #include <gtest/gtest.h>
 
 #include "base/error.h"
+#include "support/listed_tokenizer.h"
 #include "text/utf8.h"
 
 namespace mx::constraint_test {
@@ -19,30 +20,24 @@ using testing::HasSubstr;
 
 // Token n is the byte n. The end token and the given pieces follow.
 constexpr int32_t kEnd = 256;
-class ListedTokenizer : public Tokenizer {
- public:
-  explicit ListedTokenizer(const std::vector<std::string>& pieces, int missing_byte = -1) {
-    for (int byte = 0; byte < kEnd; ++byte) {
-      if (byte != missing_byte) SetPiece(byte, {std::string(1, static_cast<char>(byte))});
-    }
-    SetPiece(kEnd, {"</s>", /*control=*/true});
-    SetPiece(kEnd + 1, {"1", /*control=*/true});
-    for (const std::string& piece : pieces) SetPiece(static_cast<int32_t>(size()), {piece});
-  }
-
- private:
-  void EncodeValid(std::string_view, EncodeOptions, std::vector<int32_t>&) const override {}
-};
+std::shared_ptr<const TokenIndex> IndexOf(const std::vector<std::string>& texts,
+                                          int missing_byte = -1) {
+  std::map<int32_t, Piece> pieces = {{kEnd, {"</s>", /*control=*/true}},
+                                     {kEnd + 1, {"1", /*control=*/true}}};
+  for (const std::string& text : texts) pieces[pieces.rbegin()->first + 1] = {text};
+  if (missing_byte >= 0) pieces[missing_byte] = {};
+  return IndexTokens(test::ListedTokenizer(pieces));
+}
 
 constexpr int32_t kFirstPiece = kEnd + 2;
 constexpr int32_t kLogits = 320;
 
 std::shared_ptr<const TokenIndex> Index() {
-  static const auto index = IndexTokens(ListedTokenizer(
-      {"a",        "ab",       "abc",    "abcdef", "{\"",        "\":",  "\":\"", "\",\"",
-       "\"}",      "\"]",      "},{",    "[[",     "]]",         "true", "null,", "12",
-       "0.5",      "e-",       ",\n  ",  " {",     "\\u",        "\\n",  "é",     "日本",
-       "\xF0\x9F", "\x98\x80", "\x80\"", "a\xC3",  "\"a\":1,\"", "\"\"", "2024-", ""}));
+  static const auto index =
+      IndexOf({"a",        "ab",       "abc",    "abcdef", "{\"",        "\":",  "\":\"", "\",\"",
+               "\"}",      "\"]",      "},{",    "[[",     "]]",         "true", "null,", "12",
+               "0.5",      "e-",       ",\n  ",  " {",     "\\u",        "\\n",  "é",     "日本",
+               "\xF0\x9F", "\x98\x80", "\x80\"", "a\xC3",  "\"a\":1,\"", "\"\"", "2024-", ""});
   return index;
 }
 
@@ -169,10 +164,6 @@ TEST(Constraint, EmbeddedSchemasKeepTheirReferences) {
   ExpectTexts(R"({"$defs": {"a/b c": {"const": 1}}, "prefixItems": [{"$ref": "#/$defs/a~1b%20c"},
                   {"$id": "inner", "$defs": {"a/b c": {"const": 2}}, "$ref": "#/$defs/a~1b c"}]})",
               {"[1,2]"}, {"[2", "[1,1"});
-  const Json tool =
-      Json::Parse(R"({"p": {"$defs": {"n": {"const": 7}}, "$ref": "#/$defs/n"}})", "");
-  Constraint constraint(CompileSchema(tool["p"]), Index(), {});
-  EXPECT_TRUE(Feed(constraint, "7") && constraint.MustEnd());
 }
 
 TEST(Constraint, EndsOnlyOnAWholeValue) {
@@ -198,10 +189,9 @@ TEST(Constraint, EndTokensWithTextStayOutOfTheValue) {
 }
 
 TEST(Constraint, CopesWithVocabulariesThatLackBytes) {
-  EXPECT_THAT([] { IndexTokens(ListedTokenizer({}, '{')); },
+  EXPECT_THAT([] { IndexOf({}, '{'); },
               testing::ThrowsMessage<Error>(HasSubstr("no token for '{'")));
-  Constraint constraint(CompileSchema(R"({"const": "é"})", ""),
-                        IndexTokens(ListedTokenizer({"é"}, 0xA9)), {});
+  Constraint constraint(CompileSchema(R"({"const": "é"})", ""), IndexOf({"é"}, 0xA9), {});
   ASSERT_TRUE(Feed(constraint, "\""));
   EXPECT_THAT(Allowed(constraint), testing::ElementsAre('\\', kFirstPiece));
 }
