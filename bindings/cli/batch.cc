@@ -1,13 +1,11 @@
 // `mx run --batch`: JSON Lines in, and JSON Lines out in the same order.
-#include <algorithm>
-#include <cmath>
 #include <iostream>
 #include <map>
-#include <sstream>
 #include <stdexcept>
 
 #include <nlohmann/json.hpp>
 
+#include "batch_file.h"
 #include "commands.h"
 #include "terminal.h"
 
@@ -15,93 +13,6 @@ namespace mx::cli {
 namespace {
 
 using Json = nlohmann::ordered_json;
-
-constexpr int kMaxNesting = 64;
-
-struct Request {
-  // "in.jsonl, line 3"
-  std::string place;
-  std::optional<std::string> text;
-  std::vector<int32_t> ids;
-  std::optional<int64_t> max_tokens;
-  // JSON that is copied to the result, or empty.
-  std::string label;
-};
-
-// A data frame writes 8 as 8.0 once its column has a gap.
-int32_t WholeNumber(const Json& value, const std::string& what) {
-  const double number = value.is_number() ? value.get<double>() : -1;
-  if (number < 0 || number > INT32_MAX || number != std::floor(number)) {
-    throw std::runtime_error(what + " must be a whole number, not " + value.dump());
-  }
-  return static_cast<int32_t>(number);
-}
-
-// Null counts as absent, and other keys are the data set's own.
-void ReadField(const std::string& key, const Json& value, Request& request) {
-  if (value.is_null()) return;
-  if (key == "prompt") {
-    if (!value.is_string()) throw std::runtime_error("\"prompt\" must be a string");
-    request.text = value.get<std::string>();
-  } else if (key == "ids") {
-    if (!value.is_array()) throw std::runtime_error("\"ids\" must be a list");
-    for (const Json& id : value) request.ids.push_back(WholeNumber(id, "an id"));
-  } else if (key == "max_tokens") {
-    request.max_tokens = WholeNumber(value, "\"max_tokens\"");
-  } else if (key == "id") {
-    request.label = value.dump();
-  }
-}
-
-// As it is written, since a double would lose the digits of one that is wider than 64 bits.
-std::string NumberAfter(const std::string& line, size_t key_end) {
-  const size_t start = line.find_first_of("-0123456789", key_end);
-  return line.substr(start, line.find_first_not_of("+-.0123456789eE", start) - start);
-}
-
-void ParseLine(const std::string& line, Request& request) {
-  std::istringstream input(line);
-  std::map<std::string, size_t> key_ends;
-  const Json value = Json::parse(input, [&](int depth, Json::parse_event_t event, Json& parsed) {
-    if (depth > kMaxNesting) throw std::runtime_error("it is nested too deeply");
-    if (depth != 1 || event != Json::parse_event_t::key) return true;
-    if (!key_ends.emplace(parsed.get<std::string>(), input.tellg()).second) {
-      throw std::runtime_error("it has the key " + parsed.dump() + " twice");
-    }
-    return true;
-  });
-  if (value.is_string()) return ReadField("prompt", value, request);
-  if (!value.is_object()) throw std::runtime_error("it must be a JSON object or string");
-  for (const auto& [key, field] : value.items()) ReadField(key, field, request);
-  if (value.value("id", Json()).is_number()) request.label = NumberAfter(line, key_ends["id"]);
-  if (request.text.has_value() == !request.ids.empty()) {
-    std::string keys;
-    for (const auto& [key, field] : value.items()) keys += " " + Json(key).dump();
-    throw std::runtime_error(R"(it must have either "prompt" or "ids"; its keys are:)" + keys);
-  }
-}
-
-// The whole file is checked before the model loads.
-std::vector<Request> ReadRequests(const std::string& file) {
-  std::istringstream lines(ReadTextFile(file));
-  std::vector<Request> requests;
-  int64_t number = 0;
-  for (std::string line; std::getline(lines, line);) {
-    ++number;
-    if (line.find_first_not_of(" \t\r") == std::string::npos) continue;
-    Request& request = requests.emplace_back();
-    request.place = file + ", line " + std::to_string(number);
-    try {
-      ParseLine(line, request);
-    } catch (const Json::parse_error& error) {
-      throw std::runtime_error(request.place + ": not JSON, at byte " + std::to_string(error.byte) +
-                               "; each line must be one whole JSON value, in UTF-8");
-    } catch (const std::exception& error) {
-      throw std::runtime_error(request.place + ": " + error.what());
-    }
-  }
-  return requests;
-}
 
 const char* FinishName(mx_finish finish) {
   switch (finish) {
@@ -120,7 +31,7 @@ const char* FinishName(mx_finish finish) {
 class BatchRunner {
  public:
   BatchRunner(const Model& model, const RunArguments& arguments,
-              const std::vector<Request>& requests)
+              const std::vector<BatchRequest>& requests)
       : model_(model),
         arguments_(arguments),
         requests_(requests),
@@ -158,7 +69,7 @@ class BatchRunner {
   }
 
   void Start(int64_t index) {
-    const Request& request = requests_[index];
+    const BatchRequest& request = requests_[index];
     RunArguments own = arguments_;
     if (request.max_tokens) own.max_tokens = request.max_tokens;
     Running running = {Session(model_), index, {}, {}};
@@ -201,14 +112,14 @@ class BatchRunner {
 
   void WriteFinished() {
     while (const auto next = finished_.extract(written_)) {
-      std::cout << next.mapped() << '\n' << std::flush;
+      std::cout << ForOutput(next.mapped()) << '\n' << std::flush;
       ++written_;
     }
   }
 
   const Model& model_;
   const RunArguments& arguments_;
-  const std::vector<Request>& requests_;
+  const std::vector<BatchRequest>& requests_;
   std::map<mx_session*, Running> running_;
   Queue queue_;
   std::map<int64_t, std::string> finished_;
@@ -220,7 +131,7 @@ class BatchRunner {
 }  // namespace
 
 void RunBatch(const ModelArguments& model_arguments, const RunArguments& arguments) {
-  const auto requests = model_arguments.ReadInput([&] { return ReadRequests(arguments.batch); });
+  const auto requests = model_arguments.ReadInput([&] { return ReadBatchFile(arguments.batch); });
   std::vector<std::string> failures;
   model_arguments.Use([&](const Model& model) {
     failures = BatchRunner(model, arguments, requests.get()).Run();

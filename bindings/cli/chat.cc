@@ -8,6 +8,7 @@
 
 #include "commands.h"
 #include "terminal.h"
+#include "text_input.h"
 
 namespace mx::cli {
 namespace {
@@ -45,14 +46,6 @@ void Aside(std::string_view text) {
   std::cerr << (dim ? "\x1b[2m" : "") << text << (dim ? "\x1b[0m" : "") << std::flush;
 }
 
-// A model's text must not reach a terminal as commands.
-std::string ForDisplay(std::string text) {
-  if (OutputIsTerminal()) {
-    std::erase_if(text, [](unsigned char c) { return c < ' ' && c != '\n' && c != '\t'; });
-  }
-  return text;
-}
-
 class Conversation {
  public:
   Conversation(const Model& model, const RunArguments& arguments,
@@ -67,7 +60,7 @@ class Conversation {
   void CheckFormat() {
     Json trial = messages_;
     trial.push_back({{"role", "user"}, {"content", "Hello"}});
-    session_.SetChat(trial.dump());
+    SetChat(trial);
   }
 
   // If it fails, the conversation is as it was.
@@ -98,11 +91,19 @@ class Conversation {
  private:
   using Json = nlohmann::ordered_json;
 
+  void SetChat(const Json& messages) {
+    try {
+      session_.SetChat(messages.dump());
+    } catch (const Json::type_error&) {
+      throw std::runtime_error("the message is not valid UTF-8");
+    }
+  }
+
   void KeepFirst(size_t count) { messages_.get_ref<Json::array_t&>().resize(count); }
 
   // Adds the reply to `messages`. Returns false if it was stopped before it said anything.
   bool Answer(Json& messages) {
-    session_.SetChat(messages.dump(-1, ' ', false, Json::error_handler_t::replace));
+    SetChat(messages);
     std::optional<CancelOnInterrupt> interruptible;
     if (interactive_) interruptible.emplace(session_);
     Token token;
@@ -125,12 +126,12 @@ class Conversation {
 
   void Show(const Token& token) {
     if (!token.reasoning.empty()) {
-      Aside(ForDisplay(token.reasoning));
+      Aside(Inert(token.reasoning));
       reasoning_ = true;
     }
     if (token.text.empty()) return;
     if (std::exchange(reasoning_, false)) Aside("\n\n");
-    std::cout << ForDisplay(token.text) << std::flush;
+    std::cout << ForOutput(token.text) << std::flush;
   }
 
   void Summarize(mx_finish finish) {
@@ -155,15 +156,16 @@ class Conversation {
 };
 
 // Unset at the end of the input.
-std::optional<std::string> ReadMessage(bool interactive) {
+std::optional<std::string> ReadMessage(TextInput& input, bool interactive) {
   std::optional<std::string> message;
-  for (std::string line;;) {
+  while (true) {
     if (interactive) std::cerr << (message ? ". " : "\n> ") << std::flush;
-    if (!std::getline(std::cin, line)) return message;
-    if (line.starts_with("\uFEFF")) line.erase(0, 3);
-    if (line.ends_with('\r')) line.pop_back();
-    message = message.value_or("") + line;
-    if (!line.ends_with('\\')) return message;
+    const std::optional<std::string> line = input.ReadLine();
+    if (!line) return message;
+    if (!message) message.emplace();
+    *message += *line;
+    // One that is too long to answer is not read to its end.
+    if (!line->ends_with('\\') || message->size() > kMaxTextBytes) return message;
     message->back() = '\n';
   }
 }
@@ -178,7 +180,8 @@ void Chat(const ModelArguments& model_arguments, const RunArguments& arguments,
     if (arguments.prompt.text) return conversation.Say(*arguments.prompt.text);
     conversation.CheckFormat();
     if (interactive) Aside("Type a message, /help for commands, or Ctrl-D to leave.\n");
-    while (const std::optional<std::string> message = ReadMessage(interactive)) {
+    TextInput input("-");
+    while (const std::optional<std::string> message = ReadMessage(input, interactive)) {
       try {
         if (!conversation.Obey(*message) || !std::cout) return;
       } catch (const std::runtime_error& error) {

@@ -110,9 +110,6 @@ struct QuantizeArguments {
   std::string type = "Q4_K_M";
 };
 
-// Without its byte-order mark; "-" is standard input.
-std::string ReadTextFile(const std::string& path);
-
 void Run(const ModelArguments& model, const RunArguments& arguments);
 void Chat(const ModelArguments& model, const RunArguments& arguments,
           const std::optional<std::string>& system);

@@ -1,13 +1,13 @@
 #include <algorithm>
 #include <iomanip>
 #include <iostream>
-#include <iterator>
 #include <limits>
 
 #include <nlohmann/json.hpp>
 
 #include "commands.h"
 #include "terminal.h"
+#include "text_input.h"
 
 namespace mx::cli {
 
@@ -43,7 +43,7 @@ void Run(const ModelArguments& model_arguments, const RunArguments& arguments) {
     Token token;
     while (arguments.max_tokens != 0 && token.finish == MX_FINISH_NONE && std::cout) {
       token = session.Step();
-      std::cout << token.text << std::flush;
+      std::cout << ForOutput(token.text) << std::flush;
     }
     if (OutputIsTerminal()) std::cout << '\n';
     if (token.finish == MX_FINISH_CONTEXT_FULL) {
@@ -105,7 +105,7 @@ void Score(const ModelArguments& model_arguments, const std::vector<int32_t>& so
 
 void Tokenize(const std::string& path, bool parse_control, bool json) {
   const Tokenizer tokenizer(path);
-  const std::string text(std::istreambuf_iterator<char>(std::cin), {});
+  const std::string text = TextInput("-").ReadAll();
   const std::vector<int32_t> ids =
       tokenizer.Encode(text, parse_control ? MX_TEXT_PARSE_CONTROL : 0);
   if (json) std::cout << "{\"ids\": [";

@@ -25,6 +25,24 @@ bool InputIsTerminal() { return isatty(STDIN_FILENO) != 0; }
 bool OutputIsTerminal() { return isatty(STDOUT_FILENO) != 0; }
 bool OutputTakesColour() { return OutputIsTerminal() && std::getenv("NO_COLOR") == nullptr; }
 
+std::string Inert(std::string_view text) {
+  std::string inert;
+  for (const char c : text) {
+    const auto byte = static_cast<uint8_t>(c);
+    if (byte >= 0x80 && byte < 0xA0 && inert.ends_with('\xC2')) {
+      inert.pop_back();  // U+0080 to U+009F
+    } else if ((byte >= ' ' && byte != 0x7F) || c == '\n' || c == '\t') {
+      inert += c;
+    }
+  }
+  return inert;
+}
+
+std::string ForOutput(std::string_view text) {
+  static const bool is_terminal = OutputIsTerminal();
+  return is_terminal ? Inert(text) : std::string(text);
+}
+
 std::string HumanBytes(int64_t bytes) {
   return Scaled(bytes, 1024, {" bytes", " KiB", " MiB", " GiB", " TiB"});
 }

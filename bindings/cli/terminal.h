@@ -10,6 +10,11 @@ bool InputIsTerminal();
 bool OutputIsTerminal();
 bool OutputTakesColour();
 
+// Without the control characters that a terminal would take as commands.
+std::string Inert(std::string_view text);
+// For a model's text: as it is, unless standard output is a terminal.
+std::string ForOutput(std::string_view text);
+
 // "1.5 GiB", "46.7 B"
 std::string HumanBytes(int64_t bytes);
 std::string HumanCount(int64_t count);

@@ -53,7 +53,7 @@ def test_files_as_people_save_them(model, data):
 
 
 def test_labels_come_back_exactly(model):
-    labels = [2**63 + 1, -(10**30) - 7, 1.5, "é", {"id": [3]}]
+    labels = [2**63 + 1, -(10**30) - 7, 1.5, 'é\\",}', {"z": 10**30, "id": [3]}]
     lines = [json.dumps({"x": {"id": 4}, "id": label, "ids": [5.0]}) for label in labels]
     assert [result["id"] for result in run_batch(model, "\n".join(lines).encode())] == labels
 
@@ -63,6 +63,7 @@ def test_labels_come_back_exactly(model):
     [
         (b"Hello", "line 2: not JSON"),
         (b'{"prompt": "caf\xe9"}', "UTF-8"),
+        (b'"a"\0"b"', "not JSON, at byte 4"),
         (b'["a"]', "object or string"),
         (b'{"promt": "a"}', '"promt"'),
         (b'{"prompt": "a", "prompt": "b"}', "twice"),
@@ -74,6 +75,13 @@ def test_labels_come_back_exactly(model):
 )
 def test_a_bad_line_is_named_before_the_model_loads(line, cause):
     assert cause in mx("run", "/no/model", "--batch", "-", stdin=b'"a"\n' + line, status=1)
+
+
+def test_a_wide_line_is_read_in_linear_time():
+    line = {str(key): [{}] for key in range(100_000)} | {"x": [{}] * 100_000, "prompt": "a"}
+    assert "/no/model" in mx(
+        "run", "/no/model", "--batch", "-", stdin=json.dumps(line).encode(), status=1
+    )
 
 
 def test_a_prompt_that_fails_keeps_its_place(model):

@@ -36,6 +36,25 @@ def test_standard_output_gets_the_replies_alone(tiny_chat_model):
     assert chat(tiny_chat_model, "--system", "Be brief", typed=typed) == "".join(expected)
 
 
+@pytest.mark.parametrize(("encoding", "cause"), [("utf-16", "UTF-16"), ("cp1252", "valid UTF-8")])
+def test_other_encodings_are_named(tiny_chat_model, encoding, cause):
+    assert cause in mx("chat", tiny_chat_model, *LIMIT, stdin="café\n".encode(encoding), status=1)
+
+
+@pytest.mark.parametrize("command", ["run", "chat"])
+def test_a_models_text_gives_a_terminal_no_commands(tiny_chat_model, tmp_path, command):
+    (tmp_path / "s.json").write_text(json.dumps({"const": "<" + "\x9b\x7f" * 20 + ">"}))
+    arguments = [command, tiny_chat_model, "Hi", "--json-schema", tmp_path / "s.json"]
+    piped = mx(*arguments)
+    assert {"\x9b", "\x7f"} & set(piped)
+    screen, terminal = pty.openpty()
+    subprocess.run([MX, *arguments], stdout=terminal, check=True)
+    shown = os.read(screen, 4096).decode()
+    os.close(screen)
+    os.close(terminal)
+    assert shown.split() == piped.replace("\x9b", "").replace("\x7f", "").split()
+
+
 def test_commands_change_the_conversation(tiny_chat_model):
     a, a_b = replies(tiny_chat_model, "a", "b")
     _, a_c = replies(tiny_chat_model, "a", "c")

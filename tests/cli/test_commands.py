@@ -1,4 +1,5 @@
 import contextlib
+import functools
 import json
 import os
 import pty
@@ -30,9 +31,20 @@ def test_run_stops_before_a_stop_string(run):
     assert run("--stop", stop, "Hi") == whole[: whole.index(stop)]
 
 
-def test_a_prompt_file_is_its_text_without_the_byte_order_mark(run, tmp_path):
-    (tmp_path / "prompt.txt").write_text("héllo 🦙", encoding="utf-8-sig")
-    assert run("--file", tmp_path / "prompt.txt") == run("héllo 🦙")
+def test_a_prompt_is_the_same_however_it_was_saved(tiny_mixtral, tmp_path):
+    path = tmp_path / "инструкция 1.txt"
+    path.write_text("héllo\n\n🦙", encoding="utf-8-sig", newline="\r\n")
+    routed = ["experts", tiny_mixtral]
+    assert mx_json(*routed, "--file", path)["layers"] == mx_json(*routed, "héllo\n\n🦙")["layers"]
+    tokenize = functools.partial(mx, "tokenize", tiny_mixtral)
+    assert tokenize(stdin="é\r\n".encode("utf-8-sig")) == tokenize(stdin="é\r\n".encode())
+    assert "UTF-16" in tokenize(stdin="é".encode("utf-16"), status=1)
+
+
+@pytest.mark.parametrize("option", ["--file", "--batch", "--json-schema"])
+def test_an_endless_or_missing_file_is_refused(option):
+    assert "limit of 67108864" in mx("run", "/no/model", option, "/dev/zero", status=1)
+    assert "/no/[2Jfile: No such" in mx("run", "/no/model", option, "/no/\x1b[2Jfile", status=1)
 
 
 def test_score_gives_the_same_digits_with_any_threads_and_map(tiny_mixtral, tmp_path):
@@ -76,6 +88,9 @@ def test_info_and_devices(tiny_mixtral):
         ["score", "MODEL", "--ids", "1,,5"],
         ["run", "MODEL", "a", "--temperature", "nan"],
         ["run", "MODEL", "a", "--memory", "0.5"],
+        ["run", "MODEL", "a", "--devices", "cpu:x"],
+        ["info", "MODEL", "--devices", "cpu:0=lots"],
+        ["score", "MODEL", "--ids", "1", "--devices", "cpu:0,cpu:0"],
         ["bench", "MODEL", "--prompt", "0"],
         ["experts", "MODEL"],
     ],
@@ -108,6 +123,13 @@ def test_profile_then_heat_map_then_plan(tiny_mixtral, run, tmp_path):
     assert "expected gain" in mx("plan", profile, "-o", plan, "--devices", "cpu:0,cpu:1,cpu:2")
     assert "cpu:2" in plan.read_text()
     assert "npu:0" in mx("plan", profile, "-o", plan, "--devices", "cpu:0,npu:0", status=1)
+    assert "--devices: ''" in mx("plan", profile, "-o", plan, "--devices", "cpu:0,", status=2)
+    mx("plan", profile, "-o", plan, "--devices", "rank:1/cpu,rank:1/disk=1G", "--speeds", "1,1")
+    assert '"rank:1/disk"' in plan.read_text()
+
+    named = profile.read_bytes().replace(b"cpu:1", b"<a\x1b[>")
+    profile.write_bytes(named)
+    assert "'<a\\x1b[>' is not a device name" in mx("experts", profile, "--svg", svg, status=1)
 
 
 def test_progress_bars_appear_on_a_terminal_and_change_nothing(tiny_mixtral, tmp_path):
