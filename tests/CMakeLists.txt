@@ -15,13 +15,23 @@ set(CMAKE_UNITY_BUILD ON)
 # Through libmx.so, as an application sees it.
 add_executable(api_tests
   support/harness.cc support/test_plugin.cc
-  api/arguments_test.cc api/load_test.cc
+  api/arguments_test.cc api/guest_test.cc api/load_test.cc
+  api/file_limits_test.cc api/saved_files_test.cc api/soak_test.cc
   backends/disk_test.cc backends/plugin_test.cc
   moe/capacity_test.cc moe/expert_map_test.cc moe/planner_test.cc moe/statistics_test.cc
   runtime/answer_test.cc runtime/concurrency_test.cc runtime/encoder_test.cc
   runtime/prefix_test.cc runtime/same_bits_test.cc runtime/session_test.cc runtime/snapshot_test.cc)
 target_link_libraries(api_tests PRIVATE test_support mx::cpp example_backend)
 target_compile_definitions(api_tests PRIVATE MX_STORED_FILES="${CMAKE_CURRENT_SOURCE_DIR}/stored")
+
+set(locales ${CMAKE_CURRENT_BINARY_DIR}/locales)
+file(MAKE_DIRECTORY ${locales})
+foreach(locale IN ITEMS ps_AF tr_TR)
+  add_custom_command(OUTPUT ${locales}/${locale}/LC_NUMERIC
+    COMMAND localedef --inputfile ${locale} --charmap UTF-8 ${locales}/${locale})
+  target_sources(api_tests PRIVATE ${locales}/${locale}/LC_NUMERIC)
+endforeach()
+target_compile_definitions(api_tests PRIVATE MX_LOCALES="${locales}")
 
 if(MX_WITH_GLOO)
   target_sources(api_tests PRIVATE support/ranks.cc moe/ranks_test.cc)
@@ -33,10 +43,14 @@ endif()
 # On the layers themselves.
 add_executable(unit_tests
   backends/kernels_test.cc base/memory_test.cc base/system_test.cc base/thread_team_test.cc
-  checkpoint/pickle_test.cc model/distance_bias_test.cc runtime/sampler_test.cc text/stream_test.cc)
+  checkpoint/pickle_test.cc model/distance_bias_test.cc runtime/sampler_test.cc text/stream_test.cc
+  checkpoint/torch_archive_test.cc text/tokenizer_test.cc)
+target_sources(unit_tests PRIVATE runtime/input_limits_test.cc)
 target_link_libraries(unit_tests PRIVATE test_support mx_runtime)
 
 add_subdirectory(chat)
+add_subdirectory(faults)
+add_subdirectory(fuzz)
 add_subdirectory(schema)
 
 # Its test builds it against the system's protobuf; this only lets the linter find it.

@@ -1,8 +1,10 @@
 #include "base/zip_folder.h"
 
 #include <algorithm>
+#include <cerrno>
 #include <exception>
 #include <map>
+#include <new>
 #include <utility>
 #include <vector>
 
@@ -96,9 +98,11 @@ bool HasEndRecord(const File& archive) {
 
 Members ListMembers(const File& archive) {
   Cursor cursor(archive);
+  errno = 0;  // nothing else tells of a failed allocation in minizip
   const auto check = [&](bool sound) {
     cursor.ThrowIfReadFailed();
     if (sound) return;
+    if (errno == ENOMEM) throw std::bad_alloc();
     Fail(Code::kBadFile, archive.name(),
          " is cut short or damaged: its ZIP directory cannot be read; download it again");
   };

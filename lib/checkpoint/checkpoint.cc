@@ -4,14 +4,18 @@
 #include <map>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "base/error.h"
+#include "checkpoint/limits.h"
 #include "checkpoint/quantized_tensors.h"
 #include "checkpoint/safetensors.h"
 #include "checkpoint/torch_archive.h"
 
 namespace mx {
 namespace {
+
+constexpr int64_t kMaxIndexBytes = 128 << 20;
 
 struct Container {
   Dialect dialect;
@@ -49,26 +53,37 @@ Dialect DialectOf(const Folder& folder) {
                                                                  : Dialect::kHuggingFace;
 }
 
+bool IsPlainFileName(std::string_view name) {
+  return name.find_first_not_of('.') != std::string_view::npos &&
+         name.find_first_of(std::string_view("/\\\0", 3)) == std::string_view::npos;
+}
+
 TensorIndex ReadShards(const Folder& folder, const Container& container) {
-  const Json weight_map = Json::Read(*folder.Open(container.shard_index))["weight_map"];
+  const std::shared_ptr<const File> index = folder.Open(container.shard_index);
+  const std::string text = index->ReadAll(kMaxIndexBytes);
+  // Parsing a million names takes a second, so they are counted first.
+  CheckLimit(std::ranges::count(text, ':'), kMaxTensors, index->name(), "tensors");
+  const Json weight_map = Json::Parse(text, index->name())["weight_map"];
   if (!weight_map) weight_map.Reject("an object");
 
-  std::map<std::string, TensorIndex> shards;
+  std::map<std::string_view, std::vector<const std::string*>> names_by_file;
+  weight_map.ForEachMember([&](const std::string& name, const Json& file) {
+    if (!IsPlainFileName(file.String())) file.Reject("the name of a file in the same folder");
+    names_by_file[file.String()].push_back(&name);
+    CheckLimit(names_by_file.size(), kMaxShards, index->name(), "files");
+  });
+
   TensorIndex tensors;
-  weight_map.ForEachMember([&](const std::string& name, const Json& shard_name) {
-    const std::string& file = shard_name.String();
-    if (file.find_first_of(std::string_view("/\\\0", 3)) != std::string::npos) {
-      shard_name.Reject("the name of a file in the same folder");
-    }
-    const auto [shard, is_new] = shards.try_emplace(file);
-    if (is_new) shard->second = container.read(folder.Open(file));
-    auto tensor = shard->second.extract(name);
-    if (!tensor) {
-      Fail(Code::kBadFile, "tensor ", name, " is not in ", folder.name(), "/", file, ", where ",
+  size_t stored = 0;
+  for (const auto& [file, names] : names_by_file) {
+    TensorIndex shard = container.read(folder.Open(file));
+    CheckLimit(stored += shard.size(), kMaxTensors, folder.name(), "tensors");
+    for (const std::string* name : names) {
+      if (tensors.insert(shard.extract(*name)).inserted) continue;
+      Fail(Code::kBadFile, "tensor ", *name, " is not in ", folder.name(), "/", file, ", where ",
            container.shard_index, " puts it");
     }
-    tensors.insert(std::move(tensor));
-  });
+  }
   return tensors;
 }
 

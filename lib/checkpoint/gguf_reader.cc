@@ -6,14 +6,15 @@
 #include <nlohmann/json.hpp>
 
 #include "checkpoint/gguf.h"
+#include "checkpoint/limits.h"
 
 namespace mx {
 namespace {
 
 constexpr int64_t kMaxGgufHeaderBytes = 128 << 20;
-// Of keys, list items and tensors together.
+constexpr int64_t kMaxGgufKeys = 1 << 16;
+// In all the lists together.
 constexpr int64_t kMaxGgufItems = 1 << 22;
-constexpr int64_t kMaxParts = 9999;
 
 // The types that mx does not run, so that they can be refused by name.
 constexpr std::pair<uint32_t, std::string_view> kOtherTypes[] = {
@@ -68,12 +69,9 @@ class HeaderReader {
 
   std::string String() { return std::string(Bytes(Read<uint64_t>())); }
 
-  int64_t Count() {
+  int64_t Count(int64_t limit, const char* things) {
     const auto count = Read<uint64_t>();
-    if (std::cmp_greater(count, kMaxGgufItems - items_)) {
-      Fail(Code::kBadFile, file_.name(), " lists more items than the limit of ", kMaxGgufItems);
-    }
-    items_ += static_cast<int64_t>(count);
+    CheckLimit(count, limit, file_.name(), things);
     return static_cast<int64_t>(count);
   }
 
@@ -86,7 +84,9 @@ class HeaderReader {
       return nlohmann::json::binary({bytes.begin(), bytes.end()});
     }
     nlohmann::json list = nlohmann::json::array();
-    for (int64_t left = Count(); left > 0; --left) list.push_back(Scalar(item_type, key));
+    const int64_t count = Count(kMaxGgufItems, "list items");
+    CheckLimit(items_ += count, kMaxGgufItems, file_.name(), "list items");
+    for (int64_t left = count; left > 0; --left) list.push_back(Scalar(item_type, key));
     return list;
   }
 
@@ -179,9 +179,9 @@ Gguf ReadGguf(const std::shared_ptr<const File>& file) {
     if (version % 65536 == 0) Fail(Code::kUnsupported, file->name(), " is for big-endian machines");
     Fail(Code::kUnsupported, file->name(), " is GGUF version ", version, "; mx reads 2 and 3");
   }
-  const int64_t tensor_count = reader.Count();
+  const int64_t tensor_count = reader.Count(kMaxTensors, "tensors");
   nlohmann::json values = nlohmann::json::object();
-  for (int64_t left = reader.Count(); left > 0; --left) {
+  for (int64_t left = reader.Count(kMaxGgufKeys, "keys"); left > 0; --left) {
     const std::string key = reader.String();
     if (!values.emplace(key, reader.Value(key)).second)
       Fail(Code::kBadFile, file->name(), " has the key ", key, " twice");
@@ -202,7 +202,7 @@ Gguf ReadGguf(const std::shared_ptr<const File>& file) {
 Gguf ReadGgufParts(const std::shared_ptr<const File>& file) {
   Gguf whole = ReadGguf(file);
   const Json stated = whole.metadata["split.count"];
-  const int64_t count = stated ? stated.Integer(0, kMaxParts) : 0;
+  const int64_t count = stated ? stated.Integer(0, kMaxShards) : 0;
   if (count <= 1) return whole;
   const int64_t own = whole.metadata["split.no"].Integer(0, count - 1);
   const std::string ending = PartEnding(own, count);
@@ -220,6 +220,7 @@ Gguf ReadGgufParts(const std::shared_ptr<const File>& file) {
     part.metadata["split.no"].Integer(index, index);
     if (index == 0) whole.metadata = part.metadata;
     whole.tensors.merge(part.tensors);
+    CheckLimit(whole.tensors.size(), kMaxTensors, file->name(), "tensors in all its parts");
     if (part.tensors.empty()) continue;
     Fail(Code::kBadFile, name, " has the tensor ", part.tensors.begin()->first,
          ", as another part does");

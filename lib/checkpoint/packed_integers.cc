@@ -44,6 +44,8 @@ class Unpacker {
         zeros_(ReadValues<uint32_t>(layer.zeros, 0, CountValues(layer.zeros.shape))),
         scales_(layer.scales.size()) {
     layer.scales.ReadAsFloats(scales_.data());
+    if (!AllFinite(scales_))
+      Fail(Code::kNumeric, layer.levels.file_name, " has a quantisation scale that is not finite");
   }
 
   void WriteRounded(DType type, std::byte* out) const {

@@ -4,18 +4,20 @@
 #include <cstring>
 #include <deque>
 #include <span>
-#include <unordered_map>
 #include <utility>
 
 #include "base/error.h"
+#include "checkpoint/limits.h"
 
 namespace mx {
 namespace {
 
 // A tensor takes about 25 operations and 10 objects.
 constexpr int64_t kMaxOperations = 1 << 23;
-constexpr size_t kMaxDimensions = 8;
+constexpr size_t kMaxObjects = 1 << 21;
 constexpr size_t kMaxStringBytes = 4096;
+// PyTorch numbers its storages.
+constexpr size_t kMaxStorageKeyBytes = 64;
 
 enum class Kind : uint8_t {
   kOpaque,  // None, a bool, a float or a list: nothing that describes a tensor
@@ -109,6 +111,7 @@ class Unpickler {
   std::map<std::string, PickledTensor> ReadTensors() {
     const Object& root = Run();
     if (root.kind != Kind::kDictionary) Damaged("it does not hold a dictionary of tensors");
+    CheckLimit(root.items.size() / 2, kMaxTensors, source_, "tensors");
     std::map<std::string, PickledTensor> tensors;
     for (size_t i = 0; i < root.items.size(); i += 2) {
       const std::string name(Expect(root.items[i], Kind::kString).text);
@@ -116,7 +119,8 @@ class Unpickler {
         Fail(Code::kUnsupported, source_, ": the entry '", name,
              "' is not a tensor; mx reads a model's state dictionary, not a training checkpoint");
       }
-      tensors[name] = Describe(root.items[i + 1]->items);
+      if (!tensors.emplace(name, Describe(root.items[i + 1]->items)).second)
+        Damaged("it has a tensor twice");
     }
     return tensors;
   }
@@ -151,7 +155,10 @@ class Unpickler {
     return line;
   }
 
-  void Push(Object object) { stack_.push_back(&arena_.emplace_back(std::move(object))); }
+  void Push(Object object) {
+    CheckLimit(arena_.size() + 1, kMaxObjects, source_, "objects");
+    stack_.push_back(&arena_.emplace_back(std::move(object)));
+  }
   void PushInteger(int64_t number) { Push({.kind = Kind::kInteger, .number = number}); }
 
   void PushLong() {
@@ -198,10 +205,17 @@ class Unpickler {
     return stack_.back();
   }
 
-  void Recall(uint32_t index) {
-    const auto found = memo_.find(index);
-    if (found == memo_.end()) Damaged("it refers to an object that it has not made");
-    stack_.push_back(found->second);
+  // Picklers number what they remember in order, from 0 or 1.
+  void Remember(size_t index) {
+    if (index > memo_.size() + 1) Damaged("its objects are numbered out of order");
+    if (index >= memo_.size()) memo_.resize(index + 1);
+    memo_[index] = Top();
+  }
+
+  void Recall(size_t index) {
+    if (index >= memo_.size() || memo_[index] == nullptr)
+      Damaged("it refers to an object that it has not made");
+    stack_.push_back(memo_[index]);
   }
 
   void SetItems(const std::vector<Object*>& pairs) {
@@ -288,11 +302,11 @@ class Unpickler {
       case kSetItems:
         return SetItems(PopToMark());
       case kBinPut:
-        return void(memo_[Read<uint8_t>()] = Top());
+        return Remember(Read<uint8_t>());
       case kLongBinPut:
-        return void(memo_[Read<uint32_t>()] = Top());
+        return Remember(Read<uint32_t>());
       case kMemoize:
-        return void(memo_[memo_.size()] = Top());
+        return Remember(memo_.size());
       case kBinGet:
         return Recall(Read<uint8_t>());
       case kLongBinGet:
@@ -330,7 +344,7 @@ class Unpickler {
 
   std::vector<int64_t> Extents(Object* tuple) const {
     const std::vector<Object*>& items = Expect(tuple, Kind::kTuple).items;
-    if (items.size() > kMaxDimensions) Damaged("a tensor has too many dimensions");
+    CheckLimit(items.size(), kMaxDimensions, source_, "dimensions in a tensor");
     std::vector<int64_t> extents(items.size());
     std::ranges::transform(items, extents.begin(), [&](Object* item) { return Extent(item); });
     return extents;
@@ -342,6 +356,7 @@ class Unpickler {
     const std::vector<Object*>& storage = Expect(arguments[0], Kind::kStorage).items;
     PickledTensor tensor;
     tensor.storage_key = Expect(storage[2], Kind::kString).text;
+    if (tensor.storage_key.size() > kMaxStorageKeyBytes) Damaged("a storage's name is too long");
     tensor.type_name = Expect(storage[1], Kind::kStorageType).text;
     tensor.offset = Extent(arguments[1]);
     tensor.shape = Extents(arguments[2]);
@@ -356,7 +371,7 @@ class Unpickler {
   std::deque<Object> arena_;
   std::vector<Object*> stack_;
   std::vector<size_t> marks_;
-  std::unordered_map<uint32_t, Object*> memo_;
+  std::vector<Object*> memo_;
 };
 
 }  // namespace

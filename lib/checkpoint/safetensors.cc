@@ -9,6 +9,7 @@
 #include "base/arithmetic.h"
 #include "base/error.h"
 #include "base/json.h"
+#include "checkpoint/limits.h"
 
 namespace mx {
 namespace {
@@ -39,21 +40,12 @@ std::string ReadHeaderText(const File& file) {
   return text;
 }
 
-// Zero for a type that mx has no use for. Such a tensor is refused by name if the model asks for
-// it.
-int64_t ValueBytes(const StoredTensor& tensor) {
-  const std::string& name = tensor.type_name;
-  if (name == "I32") return 4;
-  if (name == "U8" || name == "F8_E4M3") return 1;
-  const std::optional<DType> type = FindDType(name);
-  if (type && HasBlocks(*type))
-    Fail(Code::kBadFile, tensor.file_name, ": ", name, " is not a safetensors type");
-  return type ? InfoOf(*type).bytes : 0;
-}
-
 void CheckByteCount(const StoredTensor& tensor, std::string_view name, int64_t bytes) {
-  if (ValueBytes(tensor) == 0) return;
-  const int64_t expected = CheckedProduct(CountValues(tensor.shape), ValueBytes(tensor));
+  if (HasBlocks(FindDType(tensor.type_name).value_or(DType::kF32)))
+    Fail(Code::kBadFile, tensor.file_name, ": ", tensor.type_name, " is not a safetensors type");
+  const int64_t value_bytes = ValueBytes(tensor.type_name);
+  if (value_bytes == 0) return;
+  const int64_t expected = CheckedProduct(CountValues(tensor.shape), value_bytes);
   if (bytes != expected) {
     Fail(Code::kBadFile, tensor.file_name, ": tensor ", name, " has ", bytes,
          " bytes, but its shape needs ", expected);
@@ -62,8 +54,17 @@ void CheckByteCount(const StoredTensor& tensor, std::string_view name, int64_t b
 
 }  // namespace
 
+int64_t ValueBytes(std::string_view type_name) {
+  if (type_name == "I32") return 4;
+  if (type_name == "U8" || type_name == "F8_E4M3") return 1;
+  const std::optional<DType> type = FindDType(type_name);
+  return type ? InfoOf(*type).bytes : 0;
+}
+
 TensorIndex ReadSafetensorsHeader(std::shared_ptr<const File> file) {
   const std::string text = ReadHeaderText(*file);
+  // Each tensor is an object. Parsing a million takes seconds, so they are counted first.
+  CheckLimit(std::ranges::count(text, '{'), kMaxTensors, file->name(), "tensors");
   const int64_t data_start = kLengthBytes + std::ssize(text);
 
   TensorIndex tensors;
@@ -74,6 +75,7 @@ TensorIndex ReadSafetensorsHeader(std::shared_ptr<const File> file) {
     const int64_t begin = entry["data_offsets"].Item(0).Integer(0, kMaxExtent);
     const int64_t end = entry["data_offsets"].Item(1).Integer(begin, kMaxExtent);
     StoredTensor tensor{file->name(), file, data_start + begin, entry["dtype"].String(), {}};
+    CheckLimit(entry["shape"].Size(), kMaxDimensions, file->name(), "dimensions in a tensor");
     entry["shape"].ForEachItem(
         [&](const Json& extent) { tensor.shape.push_back(extent.Integer(0, kMaxExtent)); });
     CheckByteCount(tensor, name, end - begin);

@@ -8,6 +8,7 @@
 #include "base/zip_folder.h"
 #include "checkpoint/conversions.h"
 #include "checkpoint/pickle.h"
+#include "checkpoint/safetensors.h"
 
 namespace mx {
 namespace {
@@ -26,16 +27,20 @@ std::byte* Gather(const PickledTensor& view, int64_t value_bytes, const std::byt
   return to;
 }
 
-// `reached` is all of the storage from the view's first value to its last.
+// `reach` counts the storage's values from the view's first to its last.
 std::shared_ptr<const ByteSource> InRowMajorOrder(const PickledTensor& view,
-                                                  const MatrixSource& reached) {
-  const int64_t value_bytes = InfoOf(reached.type).bytes;
+                                                  const std::shared_ptr<const File>& storage,
+                                                  int64_t reach) {
+  const int64_t value_bytes = ValueBytes(view.type_name);
+  const int64_t start = view.offset * value_bytes;
   const auto convert = [=](std::byte* out) {
-    std::vector<std::byte> stored(reached.bytes());
-    reached.Read(stored.data());
+    std::vector<std::byte> stored(reach * value_bytes);
+    storage->ReadAt(start, stored);
     Gather(view, value_bytes, stored.data(), 0, out);
   };
-  return ConvertedWhole(CheckedProduct(CountValues(view.shape), value_bytes), convert, reached);
+  const std::optional<DType> type = FindDType(view.type_name);
+  return ConvertedWhole(CountValues(view.shape) * value_bytes, convert,
+                        type ? MatrixSource{storage, start, *type, 1, reach} : MatrixSource());
 }
 
 bool IsRowMajor(const PickledTensor& view) {
@@ -50,10 +55,9 @@ StoredTensor Locate(const std::string& name, const PickledTensor& view,
                     const std::shared_ptr<const File>& storage, const std::string& archive) {
   StoredTensor tensor = {archive, storage, 0, view.type_name, view.shape};
   // Tensors of other types, and empty ones, are refused if the model asks for them.
-  const std::optional<DType> type = FindDType(view.type_name);
-  if (!type || std::ranges::count(view.shape, 0) > 0) return tensor;
+  const int64_t value_bytes = ValueBytes(view.type_name);
+  if (value_bytes == 0 || std::ranges::count(view.shape, 0) > 0) return tensor;
 
-  const int64_t value_bytes = InfoOf(*type).bytes;
   const int64_t room = storage->size() / value_bytes - view.offset;
   int64_t reach = 1;
   for (size_t d = 0; d < view.shape.size() && reach <= room; ++d) {
@@ -62,10 +66,15 @@ StoredTensor Locate(const std::string& name, const PickledTensor& view,
   if (reach > room) {
     Fail(Code::kBadFile, archive, ": tensor ", name, " runs past the end of its storage");
   }
+  // A few stored bytes could otherwise stand for any amount of memory.
+  if (CountValues(view.shape) > reach) {
+    Fail(Code::kUnsupported, archive, ": tensor ", name,
+         " is a view that repeats its values; make it contiguous and save it again");
+  }
   if (IsRowMajor(view)) {
     tensor.offset = view.offset * value_bytes;
   } else {
-    tensor.bytes = InRowMajorOrder(view, {storage, view.offset * value_bytes, *type, 1, reach});
+    tensor.bytes = InRowMajorOrder(view, storage, reach);
   }
   return tensor;
 }

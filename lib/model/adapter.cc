@@ -8,6 +8,7 @@
 #include "checkpoint/conversions.h"
 #include "checkpoint/rounding.h"
 #include "model/lora_file.h"
+#include "model/model_binding.h"
 
 namespace mx {
 namespace {

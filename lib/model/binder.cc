@@ -16,7 +16,8 @@ bool Binder::HasBlocksIn(const std::string& name) const {
 }
 
 void Binder::IgnoreAllUnder(std::string_view prefix) {
-  std::erase_if(index_, [&](const auto& entry) { return entry.first.starts_with(prefix); });
+  auto entry = index_.lower_bound(prefix);
+  while (entry != index_.end() && entry->first.starts_with(prefix)) entry = index_.erase(entry);
 }
 
 MatrixSource Binder::Take(const std::string& name, const Shape& shape) {

@@ -17,14 +17,17 @@ std::vector<int32_t> FindSparseLayers(const Settings& settings, int64_t layers) 
   const int64_t first = CountOr(settings.IfKnown("first_k_dense_replace"), 0, 0, INT32_MAX);
   const int64_t period = CountOr(settings.IfKnown("moe_layer_freq"), 1, 1, INT32_MAX);
   const int64_t step = CountOr(settings.IfKnown("decoder_sparse_step"), 1, 1, INT32_MAX);
+  std::vector<bool> listed_as_dense(layers);
+  settings.IfKnown("mlp_only_layers").ForEachItem([&](const Json& dense) {
+    if (const int64_t number = dense.Integer(0, INT32_MAX); number < layers)
+      listed_as_dense[number] = true;
+  });
   std::vector<int32_t> numbers;
   for (int32_t number = 0; number < layers; ++number) {
-    if (number >= first && number % period == 0 && (number + 1) % step == 0)
+    if (number >= first && number % period == 0 && (number + 1) % step == 0 &&
+        !listed_as_dense[number])
       numbers.push_back(number);
   }
-  settings.IfKnown("mlp_only_layers").ForEachItem([&](const Json& dense) {
-    std::erase(numbers, dense.Integer(0, INT32_MAX));
-  });
   return numbers;
 }
 

@@ -12,7 +12,7 @@
 namespace mx {
 namespace {
 
-// Nor has it keys for all that a config can say.
+// GGUF has no keys for some of what a config can say, so config.json may travel as text.
 constexpr std::string_view kConfigKey = "mx.config";
 
 constexpr std::array kEndTokenKeys = {"tokenizer.ggml.eos_token_id", "tokenizer.ggml.eot_token_id",
@@ -284,7 +284,6 @@ nlohmann::json DescribeMaths(const ModelSpec& spec, const Settings& settings) {
   if (spec.has_latent()) {
     keys["attention.key_length_mla"] = Unsigned(spec.query_size());
     keys["attention.value_length_mla"] = Unsigned(spec.output_size());
-
     keys["expert_gating_func"] = Unsigned(spec.moe.rule.sigmoid ? kSigmoidGating : 1);
   }
   return keys;
@@ -296,12 +295,13 @@ void DescribeRopeScaling(const ModelSpec& spec, const Json& rope, nlohmann::json
   keys["rope.scaling.type"] = kind.String();
   keys["rope.scaling.factor"] = Positive(rope["factor"]);
   if (const Json length = rope["original_max_position_embeddings"]) {
-    keys["rope.scaling.original_context_length"] = Unsigned(static_cast<int64_t>(Positive(length)));
+    keys["rope.scaling.original_context_length"] = Unsigned(length.Integer(1, INT32_MAX));
   }
   for (const auto& [key, in_config] : kYarnKeys) {
-    const nlohmann::json& value = rope[in_config].Value();
-    if (!value.is_null())
-      keys[key] = value.is_number() ? nlohmann::json(value.get<float>()) : value;
+    const Json value = rope[in_config];
+    if (!value) continue;
+    keys[key] = value.Value().is_boolean() ? value.Value()
+                                           : nlohmann::json(static_cast<float>(value.Number()));
   }
   if (!spec.has_latent()) return;
   keys["rope.scaling.yarn_log_multiplier"] =

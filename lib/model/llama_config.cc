@@ -43,6 +43,9 @@ int64_t ParseHeads(const Settings& settings, ModelSpec& spec) {
 }
 
 int64_t ParseLatentHeads(const Settings& settings, ModelSpec& spec) {
+  // Each head has matrices of its own.
+  constexpr int64_t kMaxLatentHeadsInAll = 1 << 17;
+  settings["num_attention_heads"].Integer(1, kMaxLatentHeadsInAll / spec.attention.layers);
   const int64_t turned = settings["qk_rope_head_dim"].Integer(2, kMaxHeadSize - 1);
   CheckPairs(turned, settings["qk_rope_head_dim"]);
   spec.attention.kv_heads = 1;

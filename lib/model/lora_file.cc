@@ -1,8 +1,8 @@
 #include "model/lora_file.h"
 
 #include <algorithm>
+#include <charconv>
 #include <cmath>
-#include <cstdlib>
 #include <cstring>
 
 #include "backends/cpu/instruction_set.h"
@@ -13,6 +13,7 @@
 #include "checkpoint/safetensors.h"
 #include "checkpoint/torch_archive.h"
 #include "model/binder.h"
+#include "model/lora_alphas.h"
 #include "text/regex.h"
 #include "text/utf8.h"
 
@@ -33,31 +34,9 @@ void RefuseOtherAdapters(const Json& config) {
   }
   // These start from part of the model's weights, and are right only on what is left of them.
   const Json start = config["init_lora_weights"];
-  if (!start.IsString()) return;
-  Regex("^(?i:pissa|olora|corda|loftq|lora_ga|astra)", start.Where())
-      .Split(start.String(), [&](std::string_view, bool matched) {
-        if (matched) start.RejectAsUnsupported();
-      });
-}
-
-// PEFT matches its patterns to a parameter's name if that was the target, and else to the module's.
-double AlphaOf(const Json& config, std::string tensor) {
-  bool by_parameter = !tensor.ends_with(".weight");
-  config["target_parameters"].ForEachItem([&](const Json& target) {
-    by_parameter = by_parameter || tensor.ends_with(target.String());
-  });
-  if (!by_parameter) tensor.resize(tensor.rfind('.'));
-  std::optional<double> own;
-  config["alpha_pattern"].ForEachMember([&](const std::string& pattern, const Json& alpha) {
-    Regex(Concat(R"(^(.*\.)?()", pattern, ")$"), alpha.Where())
-        .Split(tensor, [&](std::string_view, bool matched) {
-          if (!matched) return;
-          if (own.value_or(alpha.Number()) != alpha.Number())
-            alpha.Reject(Concat("the only alpha for ", tensor));
-          own = alpha.Number();
-        });
-  });
-  return own.value_or(config["lora_alpha"].NumberOr(8));
+  if (start.IsString() &&
+      Regex("^(?i:pissa|olora|corda|loftq|lora_ga|astra)", "").IsIn(start.String()))
+    start.RejectAsUnsupported();
 }
 
 // One pair of factors for each of a tensor's matrices: its rows are sums of the rows of `right`.
@@ -119,7 +98,10 @@ struct Target {
 // Before 0.19, PEFT took every stack of experts to be [in, out].
 bool TakesStacksAsTransposed(const Json& config) {
   const std::string version = config["peft_version"].StringOr("0.0");
-  return version.starts_with("0.") && std::strtol(version.c_str() + 2, nullptr, 10) < 19;
+  if (!version.starts_with("0.")) return false;
+  int minor = 0;
+  std::from_chars(version.data() + 2, version.data() + version.size(), minor);
+  return minor < 19;
 }
 
 // Both stacks of a layer's experts go by the name of their module, so their sizes tell them apart.
@@ -133,50 +115,80 @@ Target TargetOf(const std::string& module, int64_t in, int64_t out, const Json& 
           stored_transposed || TakesStacksAsTransposed(config), true};
 }
 
+struct FactorPair {
+  Target target;
+  MatrixSource a;
+  MatrixSource b;
+};
+
+std::vector<FactorPair> TakePairs(const File& file, const TensorIndex& stored, const Json& config,
+                                  const ModelSpec& spec, Binder& binder) {
+  std::vector<FactorPair> pairs;
+  int64_t bytes = 0;
+  for (const auto& [name, down] : stored) {
+    if (!name.ends_with(kDownEnding)) continue;
+    const std::string stem = name.substr(0, name.size() - kDownEnding.size());
+    if (!stem.starts_with(kWrapper)) continue;
+    const auto up = stored.find(stem + ".lora_B.weight");
+    if (up == stored.end() || down.shape.size() != 2 || up->second.shape.size() != 2 ||
+        CountValues(down.shape) == 0 || up->second.shape[0] == 0) {
+      Fail(Code::kBadFile, file.name(), ": tensor ", name, " is not one of a pair of matrices");
+    }
+    const MatrixSource a = binder.Take(name, down.shape);
+    const MatrixSource b = binder.Take(up->first, {up->second.shape[0], a.rows});
+    // Each factor is held in memory, so the file's size must bound them.
+    bytes += a.bytes() + b.bytes();
+    if (bytes > file.size())
+      Fail(Code::kUnsupported, file.name(), " has factors that share storage");
+    CheckUtf8(name, "the name of a tensor in the adapter");
+    const Target target = TargetOf(ReplaceAll(stem.substr(kWrapper.size()), ".base_layer", ""),
+                                   a.columns, b.rows, config, spec);
+    if (a.rows % target.matrices != 0) {
+      Fail(Code::kBadFile, file.name(), ": tensor ", name, " is not for ", target.matrices,
+           " experts");
+    }
+    pairs.push_back({target, a, b});
+  }
+  return pairs;
+}
+
+StoredTensor Product(const FactorPair& pair, double alpha, const Json& config, const File& file) {
+  const Target& target = pair.target;
+  const std::shared_ptr<Factors> factors =
+      Arrange(pair.a, pair.b, target.matrices, target.transposed);
+  const auto rank = static_cast<double>(factors->rank);
+  const double scale = alpha / (config["use_rslora"].BoolOr(false) ? std::sqrt(rank) : rank);
+  for (float& value : factors->left) value *= static_cast<float>(scale);
+  Shape shape = {factors->rows, factors->columns};
+  if (target.stacked) shape.insert(shape.begin(), target.matrices);
+  const auto rows = ConvertedInUnits(factors->columns * int64_t{sizeof(float)},
+                                     [factors](int64_t first, int64_t count, std::byte* out) {
+                                       factors->WriteRows(first, count, out);
+                                     });
+  return {file.name(), rows, 0, "F32", shape};
+}
+
 }  // namespace
 
 LoraFile ReadLoraFile(const Folder& folder, const ModelSpec& spec) {
   const Json config = Json::Read(*folder.Open("adapter_config.json"));
   RefuseOtherAdapters(config);
-  const TensorIndex stored =
-      folder.Has("adapter_model.bin") && !folder.Has("adapter_model.safetensors")
-          ? ReadTorchArchive(folder.Open("adapter_model.bin"))
-          : ReadSafetensorsHeader(folder.Open("adapter_model.safetensors"));
+  const bool pickled = folder.Has("adapter_model.bin") && !folder.Has("adapter_model.safetensors");
+  const std::shared_ptr<const File> file =
+      folder.Open(pickled ? "adapter_model.bin" : "adapter_model.safetensors");
+  const TensorIndex stored = pickled ? ReadTorchArchive(file) : ReadSafetensorsHeader(file);
   cpu::InstructionSet();
   Binder binder(stored, folder.name());
-  TensorIndex changes;
-  for (const auto& [name, down] : stored) {
-    if (!name.starts_with(kWrapper) || !name.ends_with(kDownEnding)) continue;
-    const std::string stem = name.substr(0, name.size() - kDownEnding.size());
-    const auto up = stored.find(stem + ".lora_B.weight");
-    if (up == stored.end() || down.shape.size() != 2 || up->second.shape.size() != 2 ||
-        CountValues(down.shape) == 0 || up->second.shape[0] == 0) {
-      Fail(Code::kBadFile, down.file_name, ": tensor ", name, " is not one of a pair of matrices");
-    }
-    const MatrixSource a = binder.Take(name, down.shape);
-    const MatrixSource b = binder.Take(up->first, {up->second.shape[0], a.rows});
-    const Target target = TargetOf(ReplaceAll(stem.substr(kWrapper.size()), ".base_layer", ""),
-                                   a.columns, b.rows, config, spec);
-    if (a.rows % target.matrices != 0) {
-      Fail(Code::kBadFile, down.file_name, ": tensor ", name, " is not for ", target.matrices,
-           " experts");
-    }
+  const std::vector<FactorPair> pairs = TakePairs(*file, stored, config, spec, binder);
 
-    const std::shared_ptr<Factors> factors = Arrange(a, b, target.matrices, target.transposed);
-    const auto rank = static_cast<double>(factors->rank);
-    const double scale = AlphaOf(config, target.name) /
-                         (config["use_rslora"].BoolOr(false) ? std::sqrt(rank) : rank);
-    for (float& value : factors->left) value *= static_cast<float>(scale);
-    Shape shape = {factors->rows, factors->columns};
-    if (target.stacked) shape.insert(shape.begin(), target.matrices);
-    const auto rows = ConvertedInUnits(factors->columns * int64_t{sizeof(float)},
-                                       [factors](int64_t first, int64_t count, std::byte* out) {
-                                         factors->WriteRows(first, count, out);
-                                       });
-    if (!changes.try_emplace(target.name, StoredTensor{down.file_name, rows, 0, "F32", shape})
-             .second) {
-      Fail(Code::kBadFile, down.file_name, " changes ", target.name, " twice");
-    }
+  std::vector<std::string> names(pairs.size());
+  std::ranges::transform(pairs, names.begin(),
+                         [](const FactorPair& pair) { return pair.target.name; });
+  const std::vector<double> alphas = LoraAlphas(config, names);
+  TensorIndex changes;
+  for (size_t i = 0; i < pairs.size(); ++i) {
+    if (!changes.emplace(names[i], Product(pairs[i], alphas[i], config, *file)).second)
+      Fail(Code::kBadFile, file->name(), " changes ", names[i], " twice");
   }
   const auto take_table = [&](std::string_view module, std::string_view ending) {
     const std::string name = Concat(kWrapper, module, ending);

@@ -4,7 +4,7 @@
 #include <string_view>
 
 #include "checkpoint/dtype.h"
-#include "model/sources.h"
+#include "model/gguf_tensors.h"
 
 namespace mx {
 

@@ -1,8 +1,10 @@
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <numbers>
 #include <string>
 
+#include "checkpoint/rounding.h"
 #include "model/config.h"
 
 namespace mx {
@@ -102,11 +104,16 @@ void ParseRope(const Settings& settings, int64_t turned_size, ModelSpec& spec) {
   if (spec.has_latent() && kind != "default") {
     spec.attention.scale *= std::pow(YarnGain(rope, rope["mscale_all_dim"].NumberOr(0)), 2.0F);
   }
-  if (kind != "yarn") return;
-  ApplyYarn(settings, rope, spec);
-  // Queries and keys would each be scaled, so their scores take the square.
-  (spec.has_latent() ? spec.latent.turned_scale : spec.attention.scale) *=
-      std::pow(YarnAmplitude(rope), 2.0F);
+  if (kind == "yarn") {
+    ApplyYarn(settings, rope, spec);
+    // Queries and keys would each be scaled, so their scores take the square.
+    (spec.has_latent() ? spec.latent.turned_scale : spec.attention.scale) *=
+        std::pow(YarnAmplitude(rope), 2.0F);
+  }
+  if (!AllFinite(spec.rope_frequencies) ||
+      !AllFinite(std::array{spec.attention.scale, spec.latent.turned_scale})) {
+    rope.Reject("settings that give finite frequencies and scales");
+  }
 }
 
 }  // namespace mx

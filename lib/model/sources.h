@@ -1,13 +1,10 @@
 #pragma once
 
 #include <array>
-#include <cstdint>
-#include <string>
 #include <vector>
 
 #include "backends/expert_device.h"
 #include "base/function_ref.h"
-#include "checkpoint/checkpoint.h"
 #include "model/spec.h"
 
 namespace mx {
@@ -84,25 +81,5 @@ struct ModelSources {
   void ChangeEachWeight(FunctionRef<void(MatrixSource&)> change);
   void ForEachAttention(FunctionRef<void(AttentionSources&)> visit);
 };
-
-// Finds every tensor that the spec calls for, checks its shape, and refuses any left over. The
-// tensors settle one thing that a Switch config cannot say, so `spec` may lose its experts.
-ModelSources BindSources(ModelSpec& spec, const Checkpoint& checkpoint);
-
-// Binds some of a model's tensors, under the names of transformers. The others have no file.
-ModelSources BindPart(const ModelSpec& spec, TensorIndex tensors, const std::string& name);
-
-// The same shapes with random values, in the type that the config names.
-ModelSources AssumeSources(const ModelSpec& spec, const Json& config);
-
-struct TensorParts {
-  std::string name;
-  Shape shape;
-  // Its rows, from the first to the last.
-  std::vector<MatrixSource> parts;
-};
-
-// The tensors that a GGUF file of this model has.
-std::vector<TensorParts> ListForGguf(ModelSpec spec, const Json& config, ModelSources sources);
 
 }  // namespace mx

@@ -1,15 +1,17 @@
+#include <algorithm>
 #include <cmath>
 #include <string>
 
 #include "base/error.h"
 #include "model/config.h"
-#include "text/added_tokens.h"
 
 namespace mx {
 namespace {
 
 // T5 has no limit of its own, and an encoder's time grows with the square of its source.
 constexpr int64_t kT5Context = 16384;
+// Each head has a bias for each distance.
+constexpr int64_t kMaxDistanceBiases = 1 << 20;
 
 // `feed_forward_proj` gives defaults for the two keys that the model reads.
 Activation ParseActivation(const Settings& settings) {
@@ -79,14 +81,14 @@ void ParseT5Config(const Settings& settings, ModelSpec& spec) {
   spec.encoder_layers = settings["num_layers"].Integer(1, kMaxLayers);
 
   spec.buckets.count = settings["relative_attention_num_buckets"].Integer(4, 1024);
-  spec.buckets.max_distance =
-      settings["relative_attention_max_distance"].Integer(spec.buckets.count / 2 + 1, kT5Context);
   AttentionShape& attention = spec.attention;
   attention.layers =
       settings["num_decoder_layers"].Or(settings["num_layers"]).Integer(1, kMaxLayers);
   attention.heads = attention.kv_heads = settings["num_heads"].Integer(1, kMaxHeads);
   attention.head_size = settings["d_kv"].Integer(1, kMaxHeadSize);
   attention.scale = 1;
+  spec.buckets.max_distance = settings["relative_attention_max_distance"].Integer(
+      spec.buckets.count / 2 + 1, std::min(kT5Context, kMaxDistanceBiases / attention.heads));
   attention.bias_reach = spec.buckets.reach();
 
   // transformers 5 saves every T5 as tied, and keeps the old meaning in a key of its own.

@@ -11,6 +11,7 @@
 #include "model/adapter.h"
 #include "model/dialects.h"
 #include "model/forward_pass.h"
+#include "model/model_binding.h"
 #include "model/precision.h"
 #include "runtime/hardware.h"
 

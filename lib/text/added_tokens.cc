@@ -1,5 +1,6 @@
 #include "text/added_tokens.h"
 
+#include "base/error.h"
 #include "text/utf8.h"
 
 namespace mx {
@@ -15,6 +16,12 @@ AddedToken AddedToken::FromJson(const Json& entry, int32_t id) {
 }
 
 void AddedTokens::Add(const AddedToken& token) {
+  // Every length is tried at every place in a text.
+  constexpr size_t kMaxAddedTokenBytes = 1024;
+  if (token.content.size() > kMaxAddedTokenBytes) {
+    Fail(Code::kBadFile, "the tokenizer's added token ", token.id, " is longer than the limit of ",
+         kMaxAddedTokenBytes, " bytes");
+  }
   if (token.content.empty()) return;
   lengths_by_first_byte_[static_cast<uint8_t>(token.content[0])].insert(token.content.size());
   tokens_[token.content] = token;
@@ -22,6 +29,7 @@ void AddedTokens::Add(const AddedToken& token) {
 
 const AddedToken* AddedTokens::LongestAt(std::string_view text) const {
   for (const size_t length : lengths_by_first_byte_[static_cast<uint8_t>(text[0])]) {
+    if (length > text.size()) continue;
     const auto found = tokens_.find(text.substr(0, length));
     if (found != tokens_.end()) return &found->second;
   }

@@ -14,6 +14,8 @@
 namespace mx {
 
 constexpr int32_t kMaxTokenId = (1 << 22) - 1;
+// Of a unigram or SentencePiece vocabulary.
+constexpr size_t kMaxPieceBytes = 256;
 
 // T5's sentinels, such as <extra_id_0>, are how a user marks a gap and how the answer refers to it.
 // So they are ordinary tokens: always parsed, and always shown.
@@ -21,6 +23,11 @@ constexpr std::string_view kSentinelPrefix = "<extra_id_";
 
 inline int32_t ParseTokenId(const Json& id) {
   return static_cast<int32_t>(id.Integer(0, kMaxTokenId));
+}
+
+// Configs give a token as its text, or as an entry that has it.
+inline const std::string& TokenText(const Json& token) {
+  return (token.IsString() ? token : token["content"]).String();
 }
 
 // A token that is matched whole, before the rest of the text is encoded.
@@ -32,7 +39,10 @@ struct AddedToken {
   bool absorbs_space_before = false;
   bool absorbs_space_after = false;
 
-  // From an entry of tokenizer.json or tokenizer_config.json.
+  // From an entry of tokenizer.json, or one of tokenizer_config.json, which has no id in it.
+  static AddedToken FromJson(const Json& entry) {
+    return FromJson(entry, ParseTokenId(entry["id"]));
+  }
   static AddedToken FromJson(const Json& entry, int32_t id);
 };
 

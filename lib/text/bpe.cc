@@ -28,7 +28,8 @@ uint64_t PairKey(int32_t left, int32_t right) {
   return static_cast<uint64_t>(left) << 32 | static_cast<uint32_t>(right);
 }
 
-// A merge is written "a b", or ["a", "b"].
+}  // namespace
+
 std::pair<std::string_view, std::string_view> ParseMerge(const Json& merge) {
   if (!merge.IsString()) return {merge.Item(0).String(), merge.Item(1).String()};
   const std::string_view text = merge.String();
@@ -36,8 +37,6 @@ std::pair<std::string_view, std::string_view> ParseMerge(const Json& merge) {
   if (space == std::string_view::npos) merge.Reject("two tokens");
   return {text.substr(0, space), text.substr(space + 1)};
 }
-
-}  // namespace
 
 std::string DecodeByteLevel(std::string_view token) {
   std::string bytes;

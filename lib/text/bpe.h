@@ -6,6 +6,7 @@
 #include <string>
 #include <string_view>
 #include <unordered_map>
+#include <utility>
 #include <vector>
 
 #include "base/json.h"
@@ -15,6 +16,9 @@ namespace mx {
 
 // The bytes that a token of a byte-level vocabulary spells with printable stand-ins.
 std::string DecodeByteLevel(std::string_view token);
+
+// A merge is written "a b", or ["a", "b"].
+std::pair<std::string_view, std::string_view> ParseMerge(const Json& merge);
 
 // Byte-pair encoding, from the "model" object of tokenizer.json.
 class Bpe {

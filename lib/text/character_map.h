@@ -10,6 +10,10 @@
 
 namespace mx {
 
+// Whether every search of the table stays within it, and finds short keys and short replacements.
+// SentencePiece takes all of that on trust.
+bool IsSoundCharacterMap(std::string_view table);
+
 // The "Precompiled" normaliser of tokenizer.json: SentencePiece's table of replacements, applied
 // to one grapheme at a time as `tokenizers` does.
 class CharacterMap {

@@ -1,5 +1,7 @@
 #include "text/chat_templates.h"
 
+#include "base/error.h"
+
 namespace mx {
 
 ChatTemplates ChatTemplates::Read(const Folder& folder) {
@@ -15,7 +17,10 @@ ChatTemplates ChatTemplates::Read(const Folder& folder) {
     });
   }
   const auto read = [&](std::string_view file, std::string& source) {
-    if (folder.Has(file)) source = folder.Open(file)->ReadAll(kMaxTemplateBytes);
+    if (!folder.Has(file)) return;
+    source = folder.Open(file)->ReadAll(kMaxTemplateBytes);
+    if (source.starts_with("\xFF\xFE") || source.starts_with("\xFE\xFF"))
+      Fail(Code::kBadFile, folder.name(), "/", file, " is saved as UTF-16; save it as UTF-8");
   };
   read("chat_template.jinja", templates.usual);
   read("additional_chat_templates/tool_use.jinja", templates.for_tools);

@@ -105,7 +105,7 @@ std::shared_ptr<Tokenizer> OpenAsSentencePiece(GgufTokens tokens, bool unigram,
     normalizer.set_precompiled_charsmap(map.Value().get_binary().data(),
                                         map.Value().get_binary().size());
   }
-  return OpenSentencePiece(model.SerializeAsString(), Concat("the vocabulary of ", name), added);
+  return OpenSentencePiece(std::move(model), Concat("the vocabulary of ", name), added);
 }
 
 const WordRule* NamedRule(const Json& name) {

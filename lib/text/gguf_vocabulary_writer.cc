@@ -3,12 +3,13 @@
 #include <vector>
 
 #include <google/protobuf/stubs/strutil.h>
-#include <sentencepiece_model.pb.h>
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "text/bpe.h"
 #include "text/chat_templates.h"
 #include "text/gguf_vocabulary.h"
+#include "text/sentencepiece_model.h"
 #include "text/sentencepiece_tokenizer.h"
 #include "text/text_pipeline.h"
 #include "text/word_rules.h"
@@ -25,8 +26,7 @@ class VocabularyWriter {
   }
 
   void AddSentencePiece(const File& file, const Folder& folder) {
-    sentencepiece::ModelProto model;
-    model.ParseFromString(file.ReadAll(kMaxSentencePieceBytes));
+    const sentencepiece::ModelProto model = ReadSentencePieceModel(file);
     Key("model") =
         model.trainer_spec().model_type() == sentencepiece::TrainerSpec::UNIGRAM ? "t5" : "llama";
     for (int32_t id = 0; id < model.pieces_size(); ++id) {
@@ -49,9 +49,8 @@ class VocabularyWriter {
     } else {
       AddBpe(file, pipeline.byte_level());
     }
-    file["added_tokens"].ForEachItem([&](const Json& entry) {
-      SetAdded(AddedToken::FromJson(entry, ParseTokenId(entry["id"])));
-    });
+    file["added_tokens"].ForEachItem(
+        [&](const Json& entry) { SetAdded(AddedToken::FromJson(entry)); });
   }
 
   // Templates name these. The end that the model's config lists first moves to a later key.
@@ -60,9 +59,7 @@ class VocabularyWriter {
     const Json older = folder.ReadJsonIfPresent("special_tokens_map.json");
     const auto id_of = [&](const char* role) {
       const Json token = config[role].Or(older[role]);
-      const auto found =
-          token ? std::ranges::find(texts_, (token.IsString() ? token : token["content"]).String())
-                : texts_.end();
+      const auto found = token ? std::ranges::find(texts_, TokenText(token)) : texts_.end();
       return found == texts_.end() ? nlohmann::json()
                                    : nlohmann::json(static_cast<uint32_t>(found - texts_.begin()));
     };
@@ -143,10 +140,9 @@ class VocabularyWriter {
     // SentencePiece merges by the score of the result, so an earlier merge is a higher score.
     std::vector<std::string> merges;
     model["merges"].ForEachItem([&](const Json& merge) {
-      std::string pair = merges.emplace_back(merge.IsString() ? merge.String()
-                                                              : merge.Item(0).String() + " " +
-                                                                    merge.Item(1).String());
-      const Json merged = model["vocab"][pair.erase(pair.find(' '), 1)];
+      const auto [left, right] = ParseMerge(merge);
+      merges.push_back(std::string(left).append(" ").append(right));
+      const Json merged = model["vocab"][std::string(left).append(right)];
       if (merged) SetScore(ParseTokenId(merged), -static_cast<double>(merges.size()));
     });
     Key("model") = byte_level ? "gpt2" : "llama";
@@ -179,8 +175,8 @@ void DescribeTokenizerForGguf(const Folder& folder, int64_t size, nlohmann::json
     metadata["tokenizer.ggml.model"] = "no_vocab";
     return;
   }
-  const std::shared_ptr<const Tokenizer> tokenizer =
-      Tokenizer::Open(folder);  // which checks the files
+  // This also checks the files.
+  const std::shared_ptr<const Tokenizer> tokenizer = Tokenizer::Open(folder);
   const std::shared_ptr<const File> file = folder.Open(Tokenizer::ChooseFile(folder));
   VocabularyWriter writer(size, metadata);
   if (file->name().ends_with(".json")) {

@@ -50,6 +50,7 @@ class JsonTokenizer : public Tokenizer {
     AddVocabulary(file["model"]);
     file["added_tokens"].ForEachItem([&](const Json& entry) { AddToken(entry); });
     bos_ = FindBos(file["post_processor"]);
+    if (bos_ >= size()) file["post_processor"].Reject("of tokens in the vocabulary");
     adds_bos_ = bos_.has_value();
     prefixes_space_ = pipeline_.prefixes_space();
   }
@@ -73,7 +74,7 @@ class JsonTokenizer : public Tokenizer {
   }
 
   void AddToken(const Json& entry) {
-    AddedToken token = AddedToken::FromJson(entry, ParseTokenId(entry["id"]));
+    AddedToken token = AddedToken::FromJson(entry);
     const bool normalized = entry["normalized"].BoolOr(false);
     const std::string name = token.content;
     if (normalized) token.content = pipeline_.Normalize(token.content, Placing::kLater);
@@ -94,6 +95,7 @@ class JsonTokenizer : public Tokenizer {
   void EncodeStretch(std::string_view text, Placing placing, bool parse_control,
                      std::vector<int32_t>& ids) const {
     const auto encode_word = [&](std::string_view word) {
+      CheckWordLength(word);
       std::visit([&](const auto& model) { model.EncodeWord(word, ids); }, words_);
     };
     after_normalizing_.Split(pipeline_.Normalize(text, placing), parse_control, ids,

@@ -1,17 +1,23 @@
 #include "text/regex.h"
 
+#include <algorithm>
 #include <array>
 #include <new>
 
 #include <pcre2.h>
 
 #include "base/error.h"
-#include "text/utf8.h"
 
 namespace mx {
 namespace {
 
+constexpr size_t kMaxPatternBytes = 16 << 10;
+// PCRE2 recurses over groups, on the caller's stack.
+constexpr int64_t kMaxPatternGroups = 64;
+constexpr uint32_t kMaxMatchKibibytes = 64 << 10;
+
 std::string Reason(int status) {
+  if (status == PCRE2_ERROR_HEAP_FAILED || status == PCRE2_ERROR_NOMEMORY) throw std::bad_alloc();
   std::array<PCRE2_UCHAR, 256> text{};
   pcre2_get_error_message(status, text.data(), text.size());
   return reinterpret_cast<const char*>(text.data());
@@ -35,6 +41,10 @@ std::string WithUnicodeWhitespace(std::string_view pattern) {
 }  // namespace
 
 Regex::Regex(std::string_view pattern, std::string_view where) {
+  if (pattern.size() > kMaxPatternBytes || std::ranges::count(pattern, '(') > kMaxPatternGroups) {
+    Fail(Code::kBadFile, where, " is past the limit of ", kMaxPatternBytes, " bytes and ",
+         kMaxPatternGroups, " groups in a pattern");
+  }
   const std::string translated = WithUnicodeWhitespace(pattern);
   int status = 0;
   PCRE2_SIZE offset = 0;
@@ -44,6 +54,9 @@ Regex::Regex(std::string_view pattern, std::string_view where) {
               pcre2_code_free);
   if (!code_) Fail(Code::kBadFile, where, " is not a valid pattern: ", Reason(status));
   pcre2_jit_compile(code_.get(), PCRE2_JIT_COMPLETE);  // where forbidden, PCRE2 interprets
+  limits_.reset(pcre2_match_context_create(nullptr), pcre2_match_context_free);
+  if (!limits_) throw std::bad_alloc();
+  pcre2_set_heap_limit(limits_.get(), kMaxMatchKibibytes);
 }
 
 Regex Regex::Literal(std::string_view text, std::string_view where) {
@@ -64,7 +77,7 @@ void Regex::Split(std::string_view text, FunctionRef<void(std::string_view, bool
   while (done < text.size()) {
     const int status =
         pcre2_match(code_.get(), reinterpret_cast<PCRE2_SPTR>(text.data()), text.size(), done,
-                    PCRE2_NO_UTF_CHECK | PCRE2_NOTEMPTY, match.get(), nullptr);
+                    PCRE2_NO_UTF_CHECK | PCRE2_NOTEMPTY, match.get(), limits_.get());
     if (status == PCRE2_ERROR_NOMATCH) return visit(text.substr(done), false);
     if (status < 0) Fail(Code::kInvalidArgument, "cannot split the text: ", Reason(status));
     const PCRE2_SIZE* bounds = pcre2_get_ovector_pointer(match.get());
@@ -72,6 +85,12 @@ void Regex::Split(std::string_view text, FunctionRef<void(std::string_view, bool
     visit(text.substr(bounds[0], bounds[1] - bounds[0]), true);
     done = bounds[1];
   }
+}
+
+bool Regex::IsIn(std::string_view text) const {
+  bool found = false;
+  Split(text, [&](std::string_view, bool matched) { found = found || matched; });
+  return found;
 }
 
 }  // namespace mx

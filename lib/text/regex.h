@@ -7,6 +7,7 @@
 #include "base/function_ref.h"
 
 struct pcre2_real_code_8;
+struct pcre2_real_match_context_8;
 
 namespace mx {
 
@@ -20,9 +21,12 @@ class Regex {
   // Cuts valid UTF-8 into matches and the text between them, leaving out empty parts.
   void Split(std::string_view text,
              FunctionRef<void(std::string_view part, bool matched)> visit) const;
+  // Whether some part of valid UTF-8 matches.
+  bool IsIn(std::string_view text) const;
 
  private:
   std::shared_ptr<pcre2_real_code_8> code_;
+  std::shared_ptr<pcre2_real_match_context_8> limits_;
 };
 
 }  // namespace mx

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <string>
+#include <utility>
 #include <vector>
 
 namespace mx {
@@ -17,7 +18,7 @@ class StopStrings {
   // Appends what is held back, as no more text is coming.
   void Flush(std::string& text);
   const std::string& held() const { return held_; }
-  void Hold(const std::string& text) { held_ = text; }
+  void Hold(std::string text) { held_ = std::move(text); }
 
  private:
   std::vector<std::string> stops_;

@@ -3,6 +3,7 @@
 #include <map>
 #include <utility>
 
+#include "base/error.h"
 #include "text/character_map.h"
 #include "text/regex.h"
 #include "text/tokenizer.h"
@@ -14,8 +15,21 @@ namespace {
 using Emit = TextPipeline::Emit;
 
 constexpr size_t kMaxSteps = 32;
+constexpr size_t kMaxInsertedBytes = 64;
+// Unicode's own forms lengthen a text up to 11 times.
+constexpr size_t kMaxGrowth = 32;
 constexpr std::string_view kGpt2Words =
     R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
+
+const std::string& InsertedText(const Json& text) {
+  if (text.String().size() > kMaxInsertedBytes)
+    text.Reject(Concat("within the limit of ", kMaxInsertedBytes, " bytes"));
+  return text.String();
+}
+
+void CheckStepCount(size_t earlier_steps, const Json& step) {
+  if (earlier_steps >= kMaxSteps) step.Reject(Concat("within the limit of ", kMaxSteps, " steps"));
+}
 
 Regex ParsePattern(const Json& pattern) {
   return pattern["String"] ? Regex::Literal(pattern["String"].String(), pattern.Where())
@@ -73,7 +87,7 @@ void TextPipeline::AddNormalizer(const Json& step) {
                                                         {"NFD", NormalForm::kNfd},
                                                         {"NFKC", NormalForm::kNfkc},
                                                         {"NFKD", NormalForm::kNfkd}};
-  if (normalizers_.size() == kMaxSteps) step.Reject("among the first 32 steps");
+  CheckStepCount(normalizers_.size(), step);
   const std::string& type = step["type"].String();
   if (type == "Sequence") {
     step["normalizers"].ForEachItem([&](const Json& inner) { AddNormalizer(inner); });
@@ -82,7 +96,7 @@ void TextPipeline::AddNormalizer(const Json& step) {
       return mx::Normalize(text, form);
     });
   } else if (type == "Prepend") {
-    const std::string& prefix = step["prepend"].String();
+    const std::string& prefix = InsertedText(step["prepend"]);
     prefixes_space_ = prefixes_space_ || prefix == kSpaceMark;
     normalizers_.emplace_back([prefix](std::string_view text, Placing placing) {
       return std::string(placing == Placing::kContinuation ? "" : prefix).append(text);
@@ -97,7 +111,8 @@ void TextPipeline::AddNormalizer(const Json& step) {
     });
   } else if (type == "Replace") {
     normalizers_.emplace_back([regex = ParsePattern(step["pattern"]),
-                               content = step["content"].String()](std::string_view text, Placing) {
+                               content = InsertedText(step["content"])](std::string_view text,
+                                                                        Placing) {
       std::string result;
       regex.Split(text,
                   [&](std::string_view part, bool matched) { result += matched ? content : part; });
@@ -109,7 +124,7 @@ void TextPipeline::AddNormalizer(const Json& step) {
 }
 
 void TextPipeline::AddSplitter(const Json& step) {
-  if (splitters_.size() >= kMaxSteps) step.Reject("among the first 32 steps");
+  CheckStepCount(splitters_.size(), step);
   // Words stay raw bytes here, so a step that expects ByteLevel's stand-ins cannot be run.
   if (byte_level_) step.RejectAsUnsupported();
   const std::string& type = step["type"].String();
@@ -176,7 +191,12 @@ void TextPipeline::AddByteLevel(const Json& step) {
 
 std::string TextPipeline::Normalize(std::string_view text, Placing placing) const {
   std::string result(text);
-  for (const Normalizer& normalizer : normalizers_) result = normalizer(result, placing);
+  for (const Normalizer& normalizer : normalizers_) {
+    result = normalizer(result, placing);
+    if (result.size() <= kMaxGrowth * (text.size() + kMaxInsertedBytes)) continue;
+    Fail(Code::kBadFile, "the tokenizer's normaliser lengthens the text past the limit of ",
+         kMaxGrowth, " times");
+  }
   return result;
 }
 

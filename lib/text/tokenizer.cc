@@ -5,6 +5,7 @@
 #include <functional>
 
 #include "base/error.h"
+#include "text/added_tokens.h"
 #include "text/gguf_vocabulary.h"
 #include "text/json_tokenizer.h"
 #include "text/sentencepiece_tokenizer.h"
@@ -70,7 +71,7 @@ void Tokenizer::ApplyBosSettings(const Json& tokenizer_config) {
   adds_bos_ = tokenizer_config["add_bos_token"].BoolOr(adds_bos_);
   const Json token = tokenizer_config["bos_token"];
   if (!token || (adds_bos_ && bos_)) return;
-  const std::string& name = (token.IsString() ? token : token["content"]).String();
+  const std::string& name = TokenText(token);
   const auto found = std::ranges::find_if(
       pieces_, [&](const Piece& piece) { return piece.control && piece.bytes == name; });
   if (found != pieces_.end()) bos_ = static_cast<int32_t>(found - pieces_.begin());
@@ -90,6 +91,11 @@ std::vector<int32_t> Tokenizer::Encode(std::string_view text, EncodeOptions opti
   // A formatted prompt often spells its own BOS, and two would harm the answer.
   if (ids.empty() || ids[0] != *bos_) ids.insert(ids.begin(), *bos_);
   return ids;
+}
+
+void Tokenizer::CheckWordLength(std::string_view word) {
+  if (word.size() < INT32_MAX) return;
+  Fail(Code::kInvalidArgument, "the text normalises to a word of more than the limit of 2 GiB");
 }
 
 const Piece& Tokenizer::piece(int32_t id) const {

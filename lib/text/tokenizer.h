@@ -57,6 +57,8 @@ class Tokenizer : Pinned {
   virtual void EncodeValid(std::string_view text, EncodeOptions options,
                            std::vector<int32_t>& ids) const = 0;
   void SetPiece(int32_t id, Piece piece);
+  // Places in a word are counted in 32 bits.
+  static void CheckWordLength(std::string_view word);
 
   std::optional<int32_t> bos_;
   bool adds_bos_ = false;

@@ -1,6 +1,8 @@
 #include "text/unigram.h"
 
 #include <algorithm>
+#include <span>
+#include <tuple>
 
 #include "text/added_tokens.h"
 #include "text/utf8.h"
@@ -8,7 +10,6 @@
 namespace mx {
 namespace {
 
-constexpr size_t kMaxPieceBytes = 256;
 // An unknown character scores this far below the worst piece.
 constexpr double kUnknownPenalty = 10;
 
@@ -17,20 +18,35 @@ constexpr double kUnknownPenalty = 10;
 Unigram::Unigram(const Json& model, FunctionRef<bool(int32_t)> is_control) {
   if (model["byte_fallback"].BoolOr(false)) model["byte_fallback"].RejectAsUnsupported();
   const Json vocabulary = model["vocab"];
-  if (vocabulary.Size() > kMaxTokenId) vocabulary.Reject("no longer than 4,194,303 entries");
+  if (vocabulary.Size() - 1 > kMaxTokenId)
+    vocabulary.Reject("within the limit of 4,194,304 entries");
   unknown_.id = static_cast<int32_t>(model["unk_id"].Integer(0, vocabulary.Size() - 1));
   for (int32_t id = 0; id < vocabulary.Size(); ++id) {
     const Json item = vocabulary.Item(id);
     const std::string& piece = item.Item(0).String();
     const double score = item.Item(1).Number();
-    if (piece.size() > kMaxPieceBytes) item.Reject("a piece of at most 256 bytes");
+    if (piece.size() > kMaxPieceBytes) item.Reject("within the limit of 256 bytes");
     unknown_.score = std::min(unknown_.score, score - kUnknownPenalty);
-    if (is_control(id)) continue;
-    entries_[piece] = {id, score};
-    for (size_t end = 0; end < piece.size();) {
-      end += FirstCharacter(std::string_view(piece).substr(end)).length;
-      entries_.try_emplace(piece.substr(0, end));
-    }
+    if (!is_control(id) && !piece.empty()) entries_.push_back({piece, id, score});
+  }
+  // Of two with the same text, the later one counts.
+  std::ranges::sort(entries_, [](const Entry& a, const Entry& b) {
+    return std::tie(a.text, b.id) < std::tie(b.text, a.id);
+  });
+  entries_.erase(std::ranges::unique(entries_, {}, &Entry::text).begin(), entries_.end());
+}
+
+template <class Visit>
+void Unigram::ForEachPrefix(std::string_view text, Visit visit) const {
+  // Those that agree with the text before `at`, and go on.
+  std::span<const Entry> alike = entries_;
+  for (size_t at = 0; at < text.size() && !alike.empty(); ++at) {
+    alike = std::ranges::equal_range(
+        alike, static_cast<uint8_t>(text[at]), {},
+        [&](const Entry& entry) { return static_cast<uint8_t>(entry.text[at]); });
+    if (alike.empty() || alike[0].text.size() > at + 1) continue;
+    visit(alike[0]);
+    alike = alike.subspan(1);
   }
 }
 
@@ -50,14 +66,10 @@ void Unigram::EncodeWord(std::string_view word, std::vector<int32_t>& ids) const
   for (size_t begin = 0, next = 0; begin < word.size(); begin = next) {
     next = begin + FirstCharacter(word.substr(begin)).length;
     bool known = false;
-    for (size_t end = begin; end < word.size();) {
-      end += FirstCharacter(word.substr(end)).length;
-      const auto found = entries_.find(word.substr(begin, end - begin));
-      if (found == entries_.end()) break;
-      if (found->second.id < 0) continue;
-      offer(begin, end, found->second);
-      known = known || end == next;
-    }
+    ForEachPrefix(word.substr(begin), [&](const Entry& entry) {
+      offer(begin, begin + entry.text.size(), entry);
+      known = known || begin + entry.text.size() == next;
+    });
     if (!known) offer(begin, next, unknown_);
   }
 

@@ -1,12 +1,11 @@
 #pragma once
 
 #include <cstdint>
-#include <optional>
+#include <string>
 #include <string_view>
 #include <vector>
 
 #include "base/json.h"
-#include "text/string_map.h"
 
 namespace mx {
 
@@ -21,12 +20,17 @@ class Unigram {
 
  private:
   struct Entry {
-    // Negative for text that only starts a piece.
+    std::string text;
     int32_t id = -1;
     double score = 0;
   };
 
-  StringMap<Entry> entries_;
+  // Calls visit(entry) for each piece that the text starts with, the shortest first.
+  template <class Visit>
+  void ForEachPrefix(std::string_view text, Visit visit) const;
+
+  // In order of their text.
+  std::vector<Entry> entries_;
   Entry unknown_;
 };
 

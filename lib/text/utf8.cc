@@ -1,9 +1,8 @@
 #include "text/utf8.h"
 
 #include <algorithm>
-#include <cstdlib>
-#include <memory>
-#include <new>
+#include <array>
+#include <vector>
 
 #include <utf8proc.h>
 
@@ -29,6 +28,30 @@ bool CanStartCharacter(std::string_view bytes) {
   return std::ranges::any_of(std::string_view("\x80\xBF"), [&](char filler) {
     return ValidLength(std::string(bytes).append(3, filler)) > bytes.size();
   });
+}
+
+int CombiningClass(int32_t code_point) {
+  return utf8proc_get_property(code_point)->combining_class;
+}
+
+// utf8proc's own ordering takes quadratic time over a run of marks.
+std::vector<int32_t> Decomposed(std::string_view text, utf8proc_option_t options) {
+  std::vector<int32_t> points;
+  points.reserve(text.size() + 1);
+  std::array<int32_t, 32> parts{};  // Unicode promises at most 18
+  while (!text.empty()) {
+    const auto [code_point, length] = FirstCharacter(text);
+    const auto count =
+        utf8proc_decompose_char(code_point, parts.data(), parts.size(), options, nullptr);
+    points.insert(points.end(), parts.begin(), parts.begin() + count);
+    text.remove_prefix(length);
+  }
+  for (auto end = points.begin(); end != points.end();) {
+    const auto marks = std::find_if(end, points.end(), CombiningClass);
+    end = std::find_if_not(marks, points.end(), CombiningClass);
+    if (end - marks > 1) std::ranges::stable_sort(marks, end, {}, CombiningClass);
+  }
+  return points;
 }
 
 }  // namespace
@@ -117,14 +140,13 @@ bool IsWordCharacter(int32_t code_point) {
 std::string Normalize(std::string_view text, NormalForm form) {
   const bool compose = form == NormalForm::kNfc || form == NormalForm::kNfkc;
   const bool compatible = form == NormalForm::kNfkc || form == NormalForm::kNfkd;
-  const int options = UTF8PROC_STABLE | (compose ? UTF8PROC_COMPOSE : UTF8PROC_DECOMPOSE) |
-                      (compatible ? UTF8PROC_COMPAT : 0);
-  utf8proc_uint8_t* result = nullptr;
-  const utf8proc_ssize_t length =
-      utf8proc_map(Bytes(text), std::ssize(text), &result, static_cast<utf8proc_option_t>(options));
-  const std::unique_ptr<utf8proc_uint8_t, void (*)(void*)> owner(result, std::free);
-  if (length < 0) throw std::bad_alloc();
-  return {result, result + length};
+  const auto options = static_cast<utf8proc_option_t>(
+      UTF8PROC_STABLE | (compose ? UTF8PROC_COMPOSE : UTF8PROC_DECOMPOSE) |
+      (compatible ? UTF8PROC_COMPAT : 0));
+  std::vector<int32_t> points = Decomposed(text, options);
+  points.push_back(0);  // room for the NUL, as the UTF-8 is written in place
+  const size_t length = utf8proc_reencode(points.data(), std::ssize(points) - 1, options);
+  return {reinterpret_cast<const char*>(points.data()), length};
 }
 
 std::string_view TrimWhitespace(std::string_view text, bool left, bool right) {

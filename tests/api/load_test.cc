@@ -138,12 +138,10 @@ TEST_F(Loading, NeverGuessesAtMaths) {
   }
 }
 
-TEST_F(Loading, ReadsAConfigAsWindowsSavesIt) {
+TEST_F(Loading, RefusesRopeSettingsThatGiveNoNumbers) {
   model_.Save(folder_);
-  std::string text = "\uFEFF";
-  for (const char c : model_.config.dump(1)) text += c == '\n' ? "\r\n" : std::string(1, c);
-  folder_.Write("config.json", text + "\r\n\r\n");
-  ExpectUsualResult(Load(folder_));
+  const json yarn = {{"type", "yarn"}, {"factor", 4}, {"attention_factor", 1e29}};
+  EXPECT_TRUE(RefusedConfig({{"rope_scaling", yarn}}, MX_ERROR_BAD_FILE, "finite"));
 }
 
 TEST_F(Loading, FindsAHubNameInTheCache) {

@@ -29,6 +29,13 @@ TEST(Pickle, DescribesAView) {
   EXPECT_THAT(tensor.strides, testing::ElementsAre(1, 2));
 }
 
+TEST(Pickle, ATensorMayNotComeTwice) {
+  std::string twice(kOneTensor.substr(0, kOneTensor.size() - 2));
+  twice += "q\2sX\1\0\0\0wh\2s."sv;
+  EXPECT_THAT([&] { ReadPickledTensors(twice, "test"); },
+              testing::ThrowsMessage<Error>(testing::HasSubstr("twice")));
+}
+
 TEST(Pickle, EveryCutIsRefused) {
   for (size_t length = 0; length < kOneTensor.size(); ++length) {
     EXPECT_THROW(ReadPickledTensors(kOneTensor.substr(0, length), "test"), Error) << length;
