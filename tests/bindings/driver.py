@@ -7,6 +7,9 @@ A driver loads `MODEL WEIGHTS`, then answers each line of input with a number of
   warm 1 STEPS      the median step that, after a rewind, chooses again from the same logits
   closed 1 COUNT    COUNT sessions each take a step and are closed
   dropped 1 COUNT   likewise, but they are left to the collector
+  chat 1 STEPS      the reply to request.json, in the working folder
+  json 1 STEPS      an answer that fits schema.json, likewise
+  snapshot 1 COUNT  a session of COUNT more tokens is saved there, and restored
 """
 
 import re
@@ -26,10 +29,12 @@ def build_driver(installation: Installation, language: str, folder: Path) -> Com
 
 
 class Driver:
-    def __init__(self, command: Command, model: str | Path, weights: str = "stored") -> None:
-        pipe = subprocess.PIPE
+    def __init__(
+        self, command: Command, model: str | Path, weights: str = "stored", cwd: Path | None = None
+    ) -> None:
+        pipe, arguments = subprocess.PIPE, [*command, model, weights]
         self._process = subprocess.Popen(
-            [*command, model, weights], stdin=pipe, stdout=pipe, text=True, env=environment()
+            arguments, stdin=pipe, stdout=pipe, text=True, cwd=cwd, env=environment()
         )
 
     def __enter__(self) -> Self:

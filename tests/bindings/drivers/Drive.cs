@@ -1,6 +1,7 @@
 // See ../driver.py.
 using System.Diagnostics;
 using System.Globalization;
+using System.Text.Json.Nodes;
 using MxInfer;
 
 using var model = Model.Load(args[0], new() { Weights = args[1] == "q4" ? Weights.Q4 : Weights.Stored });
@@ -30,6 +31,23 @@ double Perform(string work, Session[] sessions, int count)
         case "cold" or "warm":
             var times = Enumerable.Range(0, count).Select(i => TimeStep(sessions[0], work == "warm" && i > 0));
             return times.Order().ElementAt(count / 2);
+        case "chat":
+            sessions[0].SetChat(JsonNode.Parse(File.ReadAllText("request.json"))!);
+            _ = sessions[0].Stream().Count();
+            sessions[0].GetReply();
+            break;
+        case "json":
+            string schema = File.ReadAllText("schema.json");
+            sessions[0].SetSampling(new Sampling { IgnoreEos = true, MaxTokens = count, JsonSchema = schema });
+            _ = sessions[0].Stream().Count();
+            break;
+        case "snapshot":
+            sessions[0].Append([.. Enumerable.Range(0, count)]);
+            sessions[0].Evaluate();
+            start = Now();
+            sessions[0].Save("session");
+            sessions[0].Restore("session");
+            break;
         case "threads":
             Task.WaitAll(sessions.Select(session =>
                 Task.Factory.StartNew(() => session.Stream().Count(), TaskCreationOptions.LongRunning)));

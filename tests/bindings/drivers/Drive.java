@@ -6,6 +6,9 @@ import io.mxinfer.Sampling;
 import io.mxinfer.Session;
 import io.mxinfer.Token;
 import io.mxinfer.Weights;
+import java.io.IOException;
+import java.nio.file.Files;
+import java.nio.file.Path;
 import java.util.Arrays;
 import java.util.List;
 import java.util.Scanner;
@@ -20,7 +23,7 @@ final class Drive {
   private static final ExecutorService ONE_THREAD = Executors.newSingleThreadExecutor();
   private static Model model;
 
-  public static void main(String[] args) {
+  public static void main(String[] args) throws IOException {
     Weights weights = "q4".equals(args[1]) ? Weights.Q4 : Weights.STORED;
     model = Model.load(args[0], ModelOptions.builder().weights(weights).build());
     for (var input = new Scanner(System.in); input.hasNext(); ) {
@@ -41,12 +44,31 @@ final class Drive {
     return session;
   }
 
-  private static double perform(String work, List<Session> sessions, int count) {
+  private static double perform(String work, List<Session> sessions, int count) throws IOException {
+    Session first = sessions.get(0);
     long start = System.nanoTime();
     switch (work) {
       case "cold":
       case "warm":
-        return medianStep(sessions.get(0), count, "warm".equals(work));
+        return medianStep(first, count, "warm".equals(work));
+      case "chat":
+        first.setChat(Files.readString(Path.of("request.json")));
+        first.stream().forEach(token -> {});
+        first.reply();
+        break;
+      case "json":
+        String schema = Files.readString(Path.of("schema.json"));
+        first.setSampling(
+            Sampling.builder().ignoreEos(true).maxTokens(count).jsonSchema(schema).build());
+        first.stream().forEach(token -> {});
+        break;
+      case "snapshot":
+        first.append(IntStream.range(0, count).toArray());
+        first.evaluate();
+        start = System.nanoTime();
+        first.save(Path.of("session"));
+        first.restore(Path.of("session"));
+        break;
       case "threads":
         finishAll(sessions, Drive::finishOnThread);
         break;

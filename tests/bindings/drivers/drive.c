@@ -24,13 +24,27 @@ static double now(void) {
   return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
 }
 
-static mx_session* open_session(int32_t first_id, int steps) {
-  mx_session* session = NULL;
+static const char* read_file(const char* path) {
+  static char text[1 << 20];
+  FILE* file = fopen(path, "rb");
+  if (!file) exit(1);
+  text[fread(text, 1, sizeof text - 1, file)] = '\0';
+  fclose(file);
+  return text;
+}
+
+static void set_sampling(mx_session* session, int steps, const char* schema) {
   mx_sampling sampling = MX_INIT(mx_sampling);
   sampling.ignore_eos = 1;
   sampling.max_tokens = steps;
-  check(mx_session_create(model, NULL, &session));
+  sampling.json_schema = schema;
   check(mx_session_set_sampling(session, &sampling));
+}
+
+static mx_session* open_session(int32_t first_id, int steps) {
+  mx_session* session = NULL;
+  check(mx_session_create(model, NULL, &session));
+  set_sampling(session, steps, NULL);
   check(mx_session_append_ids(session, &first_id, 1));
   return session;
 }
@@ -84,10 +98,33 @@ static double median_step(mx_session* session, int steps, int rewinds) {
   return times[steps / 2];
 }
 
+static void chat(mx_session* session) {
+  mx_buffer* reply = NULL;
+  check(mx_session_set_chat(session, read_file("request.json"), -1));
+  finish_answer(session);
+  check(mx_session_get_reply(session, &reply));
+  mx_buffer_free(reply);
+}
+
+static double time_snapshot(mx_session* session, int tokens) {
+  for (int32_t id = 0; id < tokens; ++id) check(mx_session_append_ids(session, &id, 1));
+  check(mx_session_evaluate(session));
+  const double start = now();
+  check(mx_session_save(session, "session"));
+  check(mx_session_restore(session, "session"));
+  return now() - start;
+}
+
 static double perform(const char* work, mx_session** sessions, int workers, int count) {
   if (strcmp(work, "cold") == 0) return median_step(sessions[0], count, 0);
   if (strcmp(work, "warm") == 0) return median_step(sessions[0], count, 1);
+  if (strcmp(work, "snapshot") == 0) return time_snapshot(sessions[0], count);
   const double start = now();
+  if (strcmp(work, "chat") == 0) chat(sessions[0]);
+  if (strcmp(work, "json") == 0) {
+    set_sampling(sessions[0], count, read_file("schema.json"));
+    finish_answer(sessions[0]);
+  }
   if (strcmp(work, "threads") == 0) run_threads(sessions, workers);
   if (strcmp(work, "streams") == 0) run_streams(sessions, workers);
   for (int i = 0; strcmp(work, "closed") == 0 && i < count; ++i) {

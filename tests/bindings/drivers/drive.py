@@ -1,10 +1,12 @@
 """See ../driver.py."""
 
 import asyncio
+import json
 import statistics
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from time import perf_counter
 
 import mxinfer
@@ -49,6 +51,20 @@ def perform(work, sessions, count):
             # Off the main thread, an evaluation runs where a step's pass would: on the caller's.
             with ThreadPoolExecutor(1) as thread:
                 return thread.submit(median_step, sessions[0], count, work == "warm").result()
+        case "chat":
+            sessions[0].set_chat(json.loads(Path("request.json").read_text()))
+            list(sessions[0])
+            assert sessions[0].reply
+        case "json":
+            schema = Path("schema.json").read_text()
+            sessions[0].set_sampling(ignore_eos=True, max_tokens=count, json_schema=schema)
+            list(sessions[0])
+        case "snapshot":
+            sessions[0].append(range(count))
+            sessions[0].evaluate()
+            start = perf_counter()
+            sessions[0].save("session")
+            sessions[0].restore("session")
         case "threads":
             run_threads(sessions)
         case "streams":
