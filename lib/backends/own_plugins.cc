@@ -10,7 +10,7 @@ namespace {
 
 const void* LoadOwnPlugin(std::string_view file, std::string_view purpose) {
   const std::optional<std::string> chosen = Environment("MX_PLUGIN_DIR");
-  const Path path = (chosen ? Path(*chosen) : OwnLibraryFolder() / "mx") / file;
+  const Path path = Within(chosen ? Path(*chosen) : OwnLibraryFolder() / "mx", file);
   if (!Exists(path)) Fail(Code::kNotFound, purpose, " need ", path.string(), ", which is missing");
   const auto entry =
       reinterpret_cast<decltype(&mx_own_plugin)>(LoadFunction(path, "mx_own_plugin"));

@@ -38,6 +38,7 @@ class Error : public std::runtime_error {
 template <class... Parts>
 std::string Concat(const Parts&... parts) {
   std::ostringstream text;
+  text.exceptions(std::ios::badbit);  // or running out of memory would cut the text short
   text.imbue(std::locale::classic());
   (text << ... << parts);
   return text.str();

@@ -1,5 +1,6 @@
 #include "base/file.h"
 
+#include <dirent.h>
 #include <fcntl.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -77,6 +78,11 @@ struct File::Descriptor : mx::Pinned {
 
 // O_NONBLOCK keeps a named pipe from hanging the open.
 File::File(const Path& path) : name_(path.string()) {
+  if (std::error_code ignored;
+      Exists(path) && status(path, ignored).type() == std::filesystem::file_type::not_found) {
+    Fail(Code::kNotFound, name_, " is a link to ", read_symlink(path, ignored).string(),
+         ", which is missing");
+  }
   Adopt([&] { return open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK); });
   if (StartsWith("version https://git-lfs")) {
     Fail(Code::kBadFile, name_, " is a Git LFS pointer, not the file; run `git lfs pull`");
@@ -189,16 +195,23 @@ void WriteFileAtomically(const Path& path, FunctionRef<void(AppendBytes)> write)
   close(descriptor);
 }
 
+Path Within(const Path& folder, std::string_view name) {
+  return (folder.has_filename() ? folder : folder.parent_path()) / name;
+}
+
 bool Exists(const Path& path) {
   std::error_code ignored;
   return std::filesystem::exists(std::filesystem::symlink_status(path, ignored));
 }
 
+// std::filesystem's iterator ends the process if it runs out of memory.
 std::vector<std::string> ListFolder(const Path& path) {
-  std::error_code ignored;
+  const std::unique_ptr<DIR, int (*)(DIR*)> folder(opendir(path.c_str()), closedir);
   std::vector<std::string> names;
-  for (const auto& entry : std::filesystem::directory_iterator(path, ignored))
-    names.push_back(entry.path().filename());
+  while (const dirent* entry = folder ? readdir(folder.get()) : nullptr) {
+    const std::string_view name = entry->d_name;
+    if (name != "." && name != "..") names.emplace_back(name);
+  }
   return names;
 }
 

@@ -17,6 +17,10 @@ namespace mx {
 
 using Path = std::filesystem::path;
 
+// Use this for a folder that may end in a slash: libstdc++'s own operator/ then corrupts the path
+// if it runs out of memory.
+Path Within(const Path& folder, std::string_view name);
+
 // Bytes that any thread can read by offset.
 class ByteSource : Pinned {
  public:

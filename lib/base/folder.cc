@@ -9,9 +9,9 @@ class DiskFolder : public Folder {
  public:
   explicit DiskFolder(const Path& path) : Folder(path.string()) {}
 
-  bool Has(std::string_view file) const override { return Exists(Path(name()) / file); }
+  bool Has(std::string_view file) const override { return Exists(Within(name(), file)); }
   std::shared_ptr<const File> Open(std::string_view file) const override {
-    return std::make_shared<const File>(Path(name()) / file);
+    return std::make_shared<const File>(Within(name(), file));
   }
 };
 

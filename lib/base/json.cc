@@ -17,16 +17,28 @@ namespace {
 
 constexpr int64_t kMaxFileBytes = 128 << 20;
 constexpr int kMaxDepth = 64;
+constexpr int64_t kMaxValues = 1 << 23;
 
-// Code that walks a document recurses, so depth is bounded before parsing.
-void CheckDepth(std::string_view text, std::string_view source) {
+// Code that walks a document recurses, and a value takes many times the memory of its text, so both
+// are bounded before parsing.
+void CheckShape(std::string_view text, std::string_view source) {
   int64_t depth = 0;
+  int64_t values = 0;
   bool in_string = false;
   for (size_t i = 0; i < text.size(); ++i) {
     const char c = text[i];
     if (in_string && c == '\\') ++i;
     if (c == '"') in_string = !in_string;
     if (in_string) continue;
+    if (c == 'N' || c == 'I') {
+      for (const std::string_view word : {"NaN", "Infinity"}) {
+        if (!text.substr(i).starts_with(word)) continue;
+        Fail(Code::kBadFile, source, " is not valid JSON: it has Python's ", word, " at byte ", i);
+      }
+    }
+    if ((c == ',' || c == '[' || c == '{') && ++values > kMaxValues) {
+      Fail(Code::kBadFile, source, " has more values than the limit of ", kMaxValues);
+    }
     if (c == ']' || c == '}') --depth;
     if ((c == '[' || c == '{') && ++depth > kMaxDepth) {
       Fail(Code::kBadFile, source, " nests deeper than the limit of ", kMaxDepth);
@@ -57,7 +69,7 @@ Json Json::Parse(std::string_view text, std::string source) {
   if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) {
     Fail(Code::kBadFile, source, " is saved as UTF-16; save it as UTF-8");
   }
-  CheckDepth(text, source);
+  CheckShape(text, source);
   nlohmann::json root;
   try {
     root = nlohmann::json::parse(text);
@@ -144,7 +156,9 @@ const nlohmann::json& Json::Value() const {
   return *this ? *value_ : absent;
 }
 
-std::string Json::Text() const { return Value().dump(); }
+std::string Json::Text() const {
+  return Value().dump(-1, ' ', /*ensure_ascii=*/false, nlohmann::json::error_handler_t::replace);
+}
 
 std::string Json::Where() const {
   const std::string path = PathTo(document_->root, value_).value_or("") + missing_key_;

@@ -56,7 +56,7 @@ std::vector<Path> ControlGroups(const Path& root, const std::string& controller)
     if (!names.empty() && ("," + names + ",").find("," + controller + ",") == std::string::npos) {
       continue;
     }
-    groups.push_back(root / "sys/fs/cgroup" / (names.empty() ? "" : controller));
+    groups.push_back(root / (names.empty() ? "sys/fs/cgroup" : "sys/fs/cgroup/" + controller));
     for (const Path& part : Path(group).relative_path()) groups.push_back(groups.back() / part);
   }
   return groups;

@@ -17,12 +17,12 @@ constexpr int64_t kMaxRefBytes = 256;
 Path HubCache() {
   const Path home = Environment("HOME").value_or("");
   const auto expand = [&](const std::string& path) {
-    return path.starts_with("~/") ? home / path.substr(2) : Path(path);
+    return path.starts_with("~/") ? Within(home, path.substr(2)) : Path(path);
   };
   if (const auto cache = Environment("HF_HUB_CACHE")) return expand(*cache);
   if (const auto cache = Environment("HUGGINGFACE_HUB_CACHE")) return expand(*cache);
-  if (const auto root = Environment("HF_HOME")) return expand(*root) / "hub";
-  return expand(Environment("XDG_CACHE_HOME").value_or("~/.cache")) / "huggingface/hub";
+  if (const auto root = Environment("HF_HOME")) return Within(expand(*root), "hub");
+  return Within(expand(Environment("XDG_CACHE_HOME").value_or("~/.cache")), "huggingface/hub");
 }
 
 bool IsHubName(std::string_view name) {
@@ -45,7 +45,7 @@ Path LocateModel(std::string_view name) {
     folder_name.replace(slash, 1, "--");
   }
 
-  const Path cached = HubCache() / folder_name;
+  const Path cached = Within(HubCache(), folder_name);
   if (const Path ref = cached / Concat("refs/", revision); Exists(ref)) {
     revision = ReadFile(ref, kMaxRefBytes);
     revision.erase(revision.find_last_not_of("\r\n ") + 1);
@@ -70,7 +70,7 @@ Path OnlyGgufIn(const Path& folder) {
     Fail(Code::kInvalidArgument, folder.string(), " has several GGUF files; name one of ",
          JoinNames(names, std::identity()));
   }
-  return names.empty() ? Path() : folder / *names.begin();
+  return names.empty() ? Path() : Within(folder, *names.begin());
 }
 
 Checkpoint OpenCheckpoint(std::string_view name) {

@@ -5,8 +5,6 @@
 #include <span>
 
 #include <google/protobuf/io/coded_stream.h>
-#include <google/protobuf/io/zero_copy_stream_impl_lite.h>
-#include <google/protobuf/util/delimited_message_util.h>
 #include <zlib.h>
 
 #include "base/error.h"
@@ -31,9 +29,10 @@ void FrameWriter::Write(std::string_view payload) {
   }
   frame_.mutable_payload()->assign(payload);
   frame_.set_checksum(ExtendChecksum(frame_.checksum(), payload));
-  bytes_.clear();
-  google::protobuf::io::StringOutputStream stream(&bytes_);
-  google::protobuf::util::SerializeDelimitedToZeroCopyStream(frame_, &stream);
+  std::array<uint8_t, 5> varint{};
+  bytes_.assign(varint.data(), google::protobuf::io::CodedOutputStream::WriteVarint32ToArray(
+                                   frame_.ByteSizeLong(), varint.data()));
+  frame_.AppendToString(&bytes_);
   append_(bytes_);
 }
 

@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
-#include <google/protobuf/util/json_util.h>
-
 #include "base/error.h"
 #include "base/json.h"
+#include "proto/item_count.h"
+#include "proto/json_form.h"
 #include "proto/quiet.h"
 
 namespace mx {
@@ -35,33 +35,36 @@ Message Parse(std::string_view bytes, const std::string& source, std::string_vie
 
   Message message;
   if (IsText(bytes)) {
-    // Our reader goes first: protobuf's takes no byte-order mark, and names no line or key.
     const Json json = Json::Parse(bytes, source);
     if (json["version"]) check_version(json["version"].Integer(1, UINT32_MAX));
+    ItemCounter(source).Count(json.Value());
     check_json(json);
-    const auto status = google::protobuf::util::JsonStringToMessage(json.Text(), &message);
-    if (!status.ok()) {
-      Fail(Code::kBadFile, source, " is not ", what, ": ", std::string(status.message()));
-    }
-  } else if (!message.ParseFromArray(bytes.data(), static_cast<int>(bytes.size())) ||
-             message.version() == 0) {
+    if (!json) json.Reject(what);
+    FromJson(json, message);
+    return message;
+  }
+  ItemCounter(source).CountBinary<Message>(bytes);
+  if (!message.ParseFromArray(bytes.data(), static_cast<int>(bytes.size())) ||
+      message.version() == 0) {
     Fail(Code::kBadFile, source, " is not ", what, " in binary or JSON form, or is cut short");
   }
   check_version(message.version());
+  message.clear_version();
   return message;
 }
 
 template <class Message>
-std::string SerializeMessage(Message& message, Encoding encoding) {
+std::string SerializeMessage(const Message& message, Encoding encoding) {
   SilenceProtobuf();
-  message.set_version(kVersion);
-  if (encoding == Encoding::kBinary) return message.SerializeAsString();
-  google::protobuf::util::JsonPrintOptions options;
-  options.preserve_proto_field_names = true;
+  Message ending;
+  ending.set_version(kVersion);
+  if (encoding == Encoding::kBinary)
+    return message.SerializeAsString() + ending.SerializeAsString();
   std::string text;
-  const auto status = google::protobuf::util::MessageToJsonString(message, &text, options);
-  if (!status.ok()) Fail(Code::kInternal, "cannot write JSON: ", std::string(status.message()));
-  return text + "\n";
+  AppendJson(message, text);
+  text.pop_back();
+  text += Concat(text.size() > 1 ? "," : "", "\"version\":", kVersion, "}\n");
+  return text;
 }
 
 }  // namespace
@@ -84,11 +87,11 @@ proto::RoutingProfile ParseProfile(std::string_view bytes, const std::string& so
   return Parse<proto::RoutingProfile>(bytes, source, "a routing profile", [](const Json&) {});
 }
 
-std::string Serialize(proto::ExpertMap map, Encoding encoding) {
+std::string Serialize(const proto::ExpertMap& map, Encoding encoding) {
   return SerializeMessage(map, encoding);
 }
 
-std::string Serialize(proto::RoutingProfile profile, Encoding encoding) {
+std::string Serialize(const proto::RoutingProfile& profile, Encoding encoding) {
   return SerializeMessage(profile, encoding);
 }
 

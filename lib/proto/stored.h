@@ -18,7 +18,7 @@ constexpr int64_t kMaxStoredBytes = 128 << 20;
 proto::ExpertMap ParseExpertMap(std::string_view bytes, const std::string& source);
 proto::RoutingProfile ParseProfile(std::string_view bytes, const std::string& source);
 
-std::string Serialize(proto::ExpertMap map, Encoding encoding);
-std::string Serialize(proto::RoutingProfile profile, Encoding encoding);
+std::string Serialize(const proto::ExpertMap& map, Encoding encoding);
+std::string Serialize(const proto::RoutingProfile& profile, Encoding encoding);
 
 }  // namespace mx

@@ -61,7 +61,7 @@ Path JobFolder(const Launcher& launcher) {
   const std::optional<std::string> home = Environment("HOME");
   if (job.empty() || !home) return {};
   std::ranges::replace(job, '/', '-');
-  return Path(*home) / ".cache/mx" / ("ranks" + job);
+  return Within(*home, ".cache/mx/ranks" + job);
 }
 
 void ReadLauncher(RankOptions& options) {

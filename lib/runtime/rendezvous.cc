@@ -64,7 +64,9 @@ void Rendezvous::Publish(const std::string& bytes) const {
   }
 }
 
-Path Rendezvous::FileOf(int rank) const { return options_.rendezvous / Concat("mx-rank-", rank); }
+Path Rendezvous::FileOf(int rank) const {
+  return Within(options_.rendezvous, Concat("mx-rank-", rank));
+}
 
 std::vector<std::string> Rendezvous::Share(const std::string& own) const {
   const Clock::time_point deadline = Clock::now() + options_.timeout;

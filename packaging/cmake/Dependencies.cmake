@@ -47,7 +47,8 @@ execute_process(
 execute_process(COMMAND ${CMAKE_COMMAND} --build ${MX_DEPS_DIR} --parallel ${jobs}
                 OUTPUT_FILE ${log} COMMAND_ERROR_IS_FATAL ANY)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS
-             ${PROJECT_SOURCE_DIR}/packaging/deps/CMakeLists.txt)
+             ${PROJECT_SOURCE_DIR}/packaging/deps/CMakeLists.txt
+             ${PROJECT_SOURCE_DIR}/packaging/deps/MendJson.cmake)
 
 function(mx_import name archive headers)
   add_library(deps::${name} STATIC IMPORTED GLOBAL)
@@ -56,7 +57,7 @@ function(mx_import name archive headers)
     INTERFACE_INCLUDE_DIRECTORIES ${MX_DEPS_DIR}/${headers})
 endfunction()
 
-mx_import(protobuf protobuf src/protobuf/src)
+mx_import(protobuf protobuf-lite src/protobuf/src)
 mx_import(sentencepiece sentencepiece src/sentencepiece/src)
 mx_import(highway hwy src/highway)
 mx_import(pcre2 pcre2-8 pcre2)

@@ -34,6 +34,14 @@ replace_in_source(highway/hwy/targets.cc "#include <atomic>" "#include <stdexcep
 replace_in_source(highway/hwy/targets.cc
   [[fprintf(stderr, "Abort at %s:%d: %s\n", file, line, buf);]] "throw std::runtime_error(buf);")
 
+# A list must own each new item before anything else can run out of memory.
+set(lists protobuf/src/google/protobuf/repeated_ptr_field.h)
+replace_in_source(${lists} "    typename TypeHandler::Type* result =\n        TypeHandler::NewFromPrototype("
+  "    Reserve(current_size_ + 1);\n    auto* result = TypeHandler::NewFromPrototype(")
+replace_in_source(${lists} "our_elems[i] = new_elem;" "our_elems[i] = new_elem, ++rep_->allocated_size;")
+replace_in_source(${lists} ": RepeatedPtrFieldBase() {\n  MergeFrom(other);"
+                           ": RepeatedPtrField() {\n  MergeFrom(other);")
+
 set(src ${CMAKE_BINARY_DIR}/src)
 set(CMAKE_BUILD_TYPE Release)
 set(CMAKE_C_FLAGS_RELEASE "-O2 -DNDEBUG")
@@ -53,7 +61,7 @@ set(protobuf_BUILD_TESTS OFF)
 set(protobuf_INSTALL OFF)
 set(protobuf_WITH_ZLIB OFF)
 add_subdirectory(${src}/protobuf protobuf EXCLUDE_FROM_ALL)
-target_compile_options(libprotobuf PRIVATE -O1)  # never on a hot path, and much quicker to build
+target_compile_options(libprotobuf-lite PRIVATE -O1)  # never on a hot path, and much quicker to build
 if(protobuf_BUILD_PROTOC_BINARIES)
   set(protoc $<TARGET_FILE:protoc>)
 else()
@@ -76,7 +84,7 @@ add_library(sentencepiece STATIC ${spm_sources} ${spm_messages})
 target_include_directories(sentencepiece PRIVATE ${spm} ${spm}/src ${spm}/third_party)
 target_compile_definitions(sentencepiece PRIVATE _USE_INTERNAL_STRING_VIEW)
 target_compile_options(sentencepiece PRIVATE "SHELL:-include cstdint")
-target_link_libraries(sentencepiece PRIVATE libprotobuf)
+target_link_libraries(sentencepiece PRIVATE libprotobuf-lite)
 
 add_library(hwy STATIC ${src}/highway/hwy/targets.cc ${src}/highway/hwy/per_target.cc)
 target_include_directories(hwy PRIVATE ${src}/highway)
@@ -105,4 +113,4 @@ if(MX_WITH_GLOO)
 endif()
 
 add_custom_target(everything ALL)
-add_dependencies(everything libprotobuf pcre2-8-static)
+add_dependencies(everything libprotobuf-lite pcre2-8-static)
