@@ -15,7 +15,7 @@ add_custom_command(OUTPUT ${messages} ${generated}/experts.pb.h ${generated}/ses
   DEPENDS proto/experts.proto proto/session.proto)
 add_custom_target(mx_messages DEPENDS ${messages})
 mx_add_layer(proto
-  SOURCES frames.cc item_count.cc quiet.cc stored.cc ${messages}
+  SOURCES frames.cc quiet.cc stored.cc ${messages}
   USES base LINKS deps::protobuf)
 add_dependencies(mx_proto mx_messages)
 target_include_directories(mx_proto SYSTEM PUBLIC ${generated})

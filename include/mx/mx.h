@@ -11,7 +11,11 @@
  * Threads. Models, tokenizers, queues, profiles, buffers and errors may be used by many threads at
  * once. A session is used by one thread at a time: a second gets MX_ERROR_BUSY. An expert map may
  * be read by many threads or changed by one. Do not start a call on a handle that another thread
- * may be freeing.
+ * may be freeing. A call needs at most 128 KiB of stack. Until it returns, callbacks included, its
+ * thread has the C locale and the default floating-point mode, and pthread_cancel waits.
+ *
+ * Fork. In a forked child, calls on the parent's models, sessions and queues fail with
+ * MX_ERROR_INVALID_ARGUMENT, and freeing them does nothing. Other handles, and new models, work.
  *
  * Structs. Start from MX_INIT(type), which sets struct_size and zeroes the rest. Zero always means
  * the default, and a NULL options pointer means all defaults. Later versions only append fields.
@@ -650,7 +654,7 @@ MX_API mx_error* mx_profile_get_info(const mx_profile* profile, mx_profile_info*
 MX_API mx_error* mx_profile_get_layer(const mx_profile* profile, int64_t index,
                                       mx_layer_statistics* statistics);
 /* Fills a symmetric matrix of how many tokens chose both of two experts. `count` must be experts
- * squared. */
+ * squared. Layers of more than 1,024 experts count no pairs. */
 MX_API mx_error* mx_profile_get_pairs(const mx_profile* profile, int64_t index, int64_t count,
                                       int64_t* tokens);
 MX_API mx_error* mx_profile_get_device(const mx_profile* profile, int64_t index,

@@ -5,7 +5,9 @@ if(NOT MX_MINIMAL)
   target_link_libraries(mx PUBLIC mx_headers PRIVATE mx_api)
   target_link_options(mx PRIVATE
     LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/api/exports.map
-    LINKER:--gc-sections LINKER:--as-needed LINKER:--no-undefined)
+    LINKER:--gc-sections LINKER:--as-needed LINKER:--no-undefined
+    # Unloading would pull the code from under the threads of models that are still open.
+    LINKER:-z,nodelete)
   set_target_properties(mx PROPERTIES
     VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}
     LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/api/exports.map)

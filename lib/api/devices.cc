@@ -12,7 +12,9 @@ namespace {
 std::vector<DeviceInfo> Devices(const mx_model* model) {
   if (model == nullptr) return AvailableDevices();
   std::vector<DeviceInfo> devices;
-  for (const auto& device : model->model->experts().devices()) devices.push_back(device->info());
+  for (const auto& device : Require(model, "model").model->experts().devices()) {
+    devices.push_back(device->info());
+  }
   return devices;
 }
 

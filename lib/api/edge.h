@@ -12,6 +12,7 @@
 
 #include "base/error.h"
 #include "base/failure.h"
+#include "base/host.h"
 #include "base/thread.h"
 
 namespace mx::api {
@@ -24,8 +25,8 @@ inline mx_buffer* NewBuffer(std::string_view text) {
 
 template <class Body>
 mx_error* Guard(const Body& body) noexcept {
+  const BorrowedThread thread;
   try {
-    const DefaultFloatMode float_mode;
     body();
     return nullptr;
   } catch (...) {
@@ -36,7 +37,20 @@ mx_error* Guard(const Body& body) noexcept {
 template <class T>
 T& Require(T* pointer, std::string_view name) {
   if (pointer == nullptr) Fail(Code::kInvalidArgument, name, " is NULL");
+  if constexpr (requires { pointer->home; }) {
+    if (!pointer->home.IsCurrent()) {
+      Fail(Code::kInvalidArgument, name,
+           " was made before this process was forked; load the model again in the child");
+    }
+  }
   return *pointer;
+}
+
+// In a forked child, what has threads or locks cannot be taken apart, and so is left.
+template <class Handle>
+void FreeAtHome(Handle* handle) {
+  const BorrowedThread thread;
+  if (handle != nullptr && handle->home.IsCurrent()) delete handle;
 }
 
 template <class T>

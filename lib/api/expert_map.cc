@@ -86,7 +86,8 @@ void mx_expert_map_free(mx_expert_map* map) { delete map; }
 mx_error* mx_set_expert_map(mx_model* model, const mx_expert_map* map) {
   return Guard([&] {
     const std::shared_ptr<Model> held = Require(model, "model").model;
-    held->experts().SetMap(map != nullptr ? map->map : proto::ExpertMap(), [](int64_t) {});
+    held->experts().SetMap(map != nullptr ? map->map : proto::ExpertMap::default_instance(),
+                           [](int64_t) {});
   });
 }
 

@@ -3,6 +3,7 @@
 
 #include <memory>
 
+#include "base/host.h"
 #include "moe/profile.h"
 #include "runtime/completion_queue.h"
 #include "runtime/model.h"
@@ -17,15 +18,20 @@ struct mx_tokenizer {
 
 struct mx_model {
   std::shared_ptr<mx::Model> model;
+  mx::HomeProcess home{};
 };
 
 struct mx_session {
+  ~mx_session() { session->Close(); }
+
   std::shared_ptr<mx::Session> session;
   void* user_data;
+  mx::HomeProcess home{};
 };
 
 struct mx_queue {
   mx::CompletionQueue queue;
+  mx::HomeProcess home{};
 };
 
 struct mx_expert_map {

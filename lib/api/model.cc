@@ -91,7 +91,7 @@ mx_error* mx_model_wait_for_ranks(mx_model* model) {
   });
 }
 
-void mx_model_free(mx_model* model) { delete model; }
+void mx_model_free(mx_model* model) { FreeAtHome(model); }
 
 mx_error* mx_quantize(const char* path, const char* output_path,
                       const mx_quantize_options* options) {

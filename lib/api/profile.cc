@@ -43,8 +43,9 @@ mx_error* mx_model_get_profile(mx_model* model, int32_t reset, mx_profile** prof
   return Guard([&] {
     mx_profile*& out = Require(profile, "profile");
     Model& loaded = *Require(model, "model").model;
-    out = new mx_profile{
-        Profile(loaded.statistics().Snapshot(loaded.experts(), reset != 0), "the statistics")};
+    loaded.statistics().Snapshot(loaded.experts(), reset != 0, [&](proto::RoutingProfile counts) {
+      out = new mx_profile{Profile(std::move(counts), "the statistics")};
+    });
   });
 }
 

@@ -55,10 +55,7 @@ mx_error* mx_session_get_info(mx_session* session, mx_session_info* info) {
   });
 }
 
-void mx_session_free(mx_session* session) {
-  if (session != nullptr) session->session->Close();
-  delete session;
-}
+void mx_session_free(mx_session* session) { FreeAtHome(session); }
 
 mx_error* mx_session_set_sampling(mx_session* session, const mx_sampling* sampling) {
   return WithSession(session, [&](Session& s) { s.SetSampling(ToSampling(sampling, s.model())); });
@@ -211,4 +208,4 @@ mx_error* mx_queue_wait(mx_queue* queue, int64_t milliseconds, mx_completion* co
   });
 }
 
-void mx_queue_free(mx_queue* queue) { delete queue; }
+void mx_queue_free(mx_queue* queue) { FreeAtHome(queue); }

@@ -2,6 +2,7 @@
 
 import re
 import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -44,6 +45,13 @@ def test_it_needs_only_the_c_and_cpp_runtimes():
     needed = re.findall(r"NEEDED.*\[(.*?)\.so", output("readelf", "-d", LIBRARY))
     runtimes = {"libc", "libm", "libdl", "libpthread", "libstdc++", "libgcc_s"}
     assert {name for name in needed if not name.startswith("ld-linux")} <= runtimes
+
+
+def test_opening_and_closing_it_many_times_leaves_nothing_behind(tmp_path):
+    random_model("mixtral").save_pretrained(tmp_path)
+    host = [sys.executable, ROOT / "tests/abi/reloading_host.py", LIBRARY, tmp_path]
+    warm, later = map(int, output(*host).split())
+    assert later - warm < 1024
 
 
 def test_the_headers_are_c99_with_no_hidden_padding(prefix):
