@@ -23,6 +23,12 @@ struct DeviceWork {
   int64_t rows = 0;
   double seconds = 0;
   CacheCounts cache;
+
+  void operator+=(const DeviceWork& more) {
+    rows += more.rows;
+    seconds += more.seconds;
+    cache += more.cache;
+  }
 };
 
 // What the routers chose and the devices did in one forward pass.

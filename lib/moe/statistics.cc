@@ -11,10 +11,18 @@ constexpr int64_t PairIndex(int64_t lower, int64_t higher) {
   return higher * (higher - 1) / 2 + lower;
 }
 
+template <class Sums, class More>
+void AddEach(Sums& sums, const More& more) {
+  for (size_t i = 0; i < sums.size(); ++i) sums[i] += more[i];
+}
+
 }  // namespace
 
 int64_t RoutingStatistics::PairsPerLayer() const {
-  return shape_.experts_per_token > 1 ? PairIndex(0, shape_.experts) : 0;
+  // Their table grows with the square of the experts, and is outside the memory budget.
+  constexpr int64_t kMaxPairedExperts = 1024;
+  const bool counted = shape_.experts_per_token > 1 && shape_.experts <= kMaxPairedExperts;
+  return counted ? PairIndex(0, shape_.experts) : 0;
 }
 
 RoutingStatistics::Totals RoutingStatistics::Zero() const {
@@ -39,20 +47,15 @@ void RoutingStatistics::Add(const RoutingRecord& record) {
       for (size_t i = 0; i < choices.size(); ++i) {
         ++expert_tokens[choices[i].expert];
         if (choices[i].dropped()) ++totals_.dropped[layer];
-        for (const Choice& earlier : choices.first(i)) {
+        for (const Choice& earlier : choices.first(PairsPerLayer() > 0 ? i : 0)) {
           const auto [lower, higher] = std::minmax(earlier.expert, choices[i].expert);
           ++pair_tokens[PairIndex(lower, higher)];
         }
       }
     }
   }
-  std::ranges::transform(totals_.probability_sums, record.probability_sums(),
-                         totals_.probability_sums.begin(), std::plus());
-  for (int64_t device = 0; device < devices_; ++device) {
-    totals_.work[device].rows += record.work()[device].rows;
-    totals_.work[device].seconds += record.work()[device].seconds;
-    totals_.work[device].cache += record.work()[device].cache;
-  }
+  AddEach(totals_.probability_sums, record.probability_sums());
+  AddEach(totals_.work, record.work());
 }
 
 void RoutingStatistics::DescribeLayer(const Totals& totals, int32_t layer,
@@ -85,8 +88,29 @@ RoutingStatistics::Totals RoutingStatistics::TakeTotals(bool reset) {
   return totals;
 }
 
-proto::RoutingProfile RoutingStatistics::Snapshot(const ExpertDirectory& directory, bool reset) {
+void RoutingStatistics::PutBack(const Totals& totals) {
+  const std::lock_guard lock(mutex_);
+  for (const auto counts :
+       {&Totals::tokens, &Totals::dropped, &Totals::expert_tokens, &Totals::pair_tokens}) {
+    AddEach(totals_.*counts, totals.*counts);
+  }
+  AddEach(totals_.probability_sums, totals.probability_sums);
+  AddEach(totals_.work, totals.work);
+}
+
+void RoutingStatistics::Snapshot(const ExpertDirectory& directory, bool reset,
+                                 FunctionRef<void(proto::RoutingProfile)> take) {
   const Totals totals = TakeTotals(reset);
+  try {
+    take(Describe(totals, directory));
+  } catch (...) {
+    if (reset) PutBack(totals);
+    throw;
+  }
+}
+
+proto::RoutingProfile RoutingStatistics::Describe(const Totals& totals,
+                                                  const ExpertDirectory& directory) const {
   proto::RoutingProfile profile;
   profile.set_experts_per_token(static_cast<int32_t>(shape_.experts_per_token));
   for (int32_t layer = 0; layer < shape_.layers.size(); ++layer) {

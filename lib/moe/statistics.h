@@ -20,7 +20,9 @@ class RoutingStatistics {
   void Add(const RoutingRecord& record);
 
   // With `reset`, counting starts again at the same instant, and no token is lost in between.
-  proto::RoutingProfile Snapshot(const ExpertDirectory& directory, bool reset);
+  // Nor is one if this fails, or `take` does.
+  void Snapshot(const ExpertDirectory& directory, bool reset,
+                FunctionRef<void(proto::RoutingProfile)> take);
   void Reset() { TakeTotals(/*reset=*/true); }
 
  private:
@@ -35,7 +37,9 @@ class RoutingStatistics {
 
   Totals Zero() const;
   Totals TakeTotals(bool reset);
+  void PutBack(const Totals& totals);
   int64_t PairsPerLayer() const;
+  proto::RoutingProfile Describe(const Totals& totals, const ExpertDirectory& directory) const;
   void DescribeLayer(const Totals& totals, int32_t layer, proto::RoutingProfile::Layer& out) const;
 
   const MoeShape& shape_;

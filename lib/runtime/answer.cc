@@ -52,6 +52,22 @@ void Answer::SetStopStrings(StopStrings stop_strings) {
   stop_strings_ = std::move(stop_strings);
 }
 
+int32_t Answer::Extend(FunctionRef<int32_t(Constraint*)> choose, Finish limit, Shown& shown) {
+  const int64_t length = length_;
+  std::string held = stop_strings_.held();
+  try {
+    const int32_t id = choose(constraint_ ? &*constraint_ : nullptr);
+    Push(id, limit, shown);
+    return id;
+  } catch (...) {
+    length_ = length;
+    finish_ = Finish::kNone;
+    stop_strings_.Hold(std::move(held));
+    spoiled_ = true;
+    throw;
+  }
+}
+
 void Answer::Push(int32_t id, Finish limit, Shown& shown) {
   Finish ending = limit;
   if (std::ranges::count(end_tokens_, id) > 0) {

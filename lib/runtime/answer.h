@@ -56,15 +56,17 @@ class Answer {
   int64_t length() const { return length_; }
   Finish finish() const { return finish_; }
   bool is_reply() const { return turn_.has_value(); }
-  Constraint* constraint() { return constraint_ ? &*constraint_ : nullptr; }
 
   void SetStopStrings(StopStrings stop_strings);
-  // `limit` is the one that this token reaches, if any.
-  void Push(int32_t id, Finish limit, Shown& shown);
+  // Chooses a token and takes it. `limit` is the one that it reaches, if any. A failure spoils the
+  // answer: only its record is then right, and is as it was.
+  int32_t Extend(FunctionRef<int32_t(Constraint*)> choose, Finish limit, Shown& shown);
+  bool spoiled() const { return spoiled_; }
   // A reply so far, as JSON.
   std::string Message() const;
 
  private:
+  void Push(int32_t id, Finish limit, Shown& shown);
   void Take(int32_t id, Finish ending, Shown& shown);
   void Decode(int32_t id, Finish ending, Shown& shown);
 
@@ -77,6 +79,7 @@ class Answer {
   int64_t length_ = 0;
   Finish finish_ = Finish::kNone;
   std::string reply_content_;
+  bool spoiled_ = false;
 };
 
 }  // namespace mx

@@ -50,6 +50,10 @@ class Sequence {
   // Checks the ids and the context length, and changes nothing if it fails.
   void Append(std::span<const int32_t> ids);
   void CheckRoomFor(int64_t count) const;
+  // Appending up to this length then takes no memory.
+  void Reserve(size_t length) {
+    if (length > tokens_.capacity()) tokens_.reserve(length + length / 2);
+  }
   void Truncate(int64_t length);
 
   // Makes sure that the token at `position` and all after it are pending. If the sliding window

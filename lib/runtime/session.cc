@@ -64,11 +64,12 @@ std::shared_ptr<Session> Session::Fork() const {
   const SamplingSettings& settings = sampler_.settings();
   fork->sampler_ = Sampler(settings);
   if (settings.seed) fork->sampler_.Resume(sampler_.draws());
-  if (answer_) {
-    fork->answer_ =
-        Answer::Replay(*model_, settings, sequence_.decoder_tokens(), answer_->record());
-  }
+  if (answer_) fork->answer_ = ReplayAnswer(settings);
   return fork;
+}
+
+std::unique_ptr<Answer> Session::ReplayAnswer(const SamplingSettings& settings) const {
+  return Answer::Replay(*model_, settings, sequence_.decoder_tokens(), answer_->record());
 }
 
 void Session::Close() {
@@ -103,8 +104,7 @@ void Session::SetSampling(SamplingSettings settings) {
   if (answer_ && same_schema && same_ends) {
     answer_->SetStopStrings(StopStrings(sampler.settings().stop_strings));
   } else if (answer_ && (same_schema || answer_->length() == 0)) {
-    answer_ =
-        Answer::Replay(*model_, sampler.settings(), sequence_.decoder_tokens(), answer_->record());
+    answer_ = ReplayAnswer(sampler.settings());
   } else {
     answer_.reset();
   }
@@ -169,8 +169,10 @@ void Session::SetChat(std::string_view request) {
   auto reply = std::make_unique<Answer>(*model_, sampler_.settings(), ids, std::move(turn));
 
   const int64_t common = std::ranges::mismatch(ids, tokens()).in1 - ids.begin();
+  sequence_.Reserve(ids.size());
   Truncate(common);
-  AppendIds(std::span(ids).subspan(common));
+  sequence_.Append(std::span(ids).subspan(common));
+  cancelled = false;
   ends_in_text_ = owes_space_ = false;
   answer_ = std::move(reply);
 }
@@ -179,7 +181,7 @@ std::string Session::Reply() const {
   if (!answer_ || !answer_->is_reply()) {
     Fail(Code::kInvalidArgument, "the session has no reply; give it a chat request first");
   }
-  return answer_->Message();
+  return answer_->spoiled() ? ReplayAnswer(sampler_.settings())->Message() : answer_->Message();
 }
 
 // The source as the encoder gets it: text ends with EOS, as in training.
@@ -237,11 +239,7 @@ std::vector<float> Session::Embed(bool pooled) {
   first_wanted_position = 0;
   StartClock();
   sequence = &source;
-  try {
-    model_->scheduler().Run(*this);
-  } catch (...) {
-    failure = Failure::FromCurrentException();
-  }
+  RunJob();
   sequence = &sequence_;
   std::vector<float> rows = std::exchange(embedding_, {});
   ThrowIfFailed();
@@ -278,6 +276,14 @@ void Session::TakeOutput(int64_t position, std::span<const float> values) {
   logits_length_ = sequence_.size();
 }
 
+void Session::RunJob() noexcept {
+  try {
+    model_->scheduler().Run(*this);
+  } catch (...) {
+    failure = Failure::FromCurrentException();
+  }
+}
+
 void Session::ThrowIfFailed() {
   if (!failure) return;
   if (failure->code() == Code::kCancelled) cancelled = false;
@@ -290,7 +296,7 @@ void Session::ThrowIfFailed() {
 void Session::Evaluate() {
   RequireInput();
   Prepare(sequence_.size() - 1, /*reuse_logits=*/true);
-  model_->scheduler().Run(*this);
+  RunJob();
   ThrowIfFailed();
 }
 
@@ -303,7 +309,7 @@ std::vector<float> Session::Score(std::span<const int32_t> ids) {
   try {
     sequence_.Append(copy);
     Prepare(sequence_.size() - std::ssize(copy) - 1, /*reuse_logits=*/false);
-    model_->scheduler().Run(*this);
+    RunJob();
     ThrowIfFailed();
   } catch (...) {
     Truncate(length);
@@ -315,7 +321,7 @@ std::vector<float> Session::Score(std::span<const int32_t> ids) {
 
 Token Session::Step() {
   BeginStep();
-  model_->scheduler().Run(*this);
+  RunJob();
   return EndStep();
 }
 
@@ -331,22 +337,43 @@ void Session::BeginStep() {
 
 Token Session::EndStep() {
   ThrowIfFailed();
+  const Sampler::Draws draws = sampler_.draws();
+  try {
+    return ChooseToken();
+  } catch (...) {
+    if (sampler_.draws().made != draws.made) sampler_.Resume(draws);
+    AbandonStep();
+    throw;
+  }
+}
+
+Token Session::ChooseToken() {
+  sequence_.Reserve(sequence_.size() + 1);
   const std::span<const int32_t> context = sequence_.decoder_tokens();
   const SamplingSettings& settings = sampler_.settings();
+  std::unique_ptr<Answer> fresh;
   if (!answer_ || answer_->finish() != Finish::kNone) {
-    answer_ = std::make_unique<Answer>(*model_, settings, context);
+    fresh = std::make_unique<Answer>(*model_, settings, context);
+  } else if (answer_->spoiled()) {
+    fresh = ReplayAnswer(settings);
   }
-  const int32_t id = sampler_.Sample(logits_, context, answer_->length(), answer_->constraint());
-  owes_space_ = false;
-  sequence_.Append({&id, 1});
+  Answer& answer = fresh ? *fresh : *answer_;
 
   Finish limit = Finish::kNone;
-  if (sequence_.size() == model_->spec().context_length) limit = Finish::kContextFull;
-  if (settings.max_tokens > 0 && answer_->length() + 1 >= settings.max_tokens) {
+  if (sequence_.size() + 1 == model_->spec().context_length) limit = Finish::kContextFull;
+  if (settings.max_tokens > 0 && answer.length() + 1 >= settings.max_tokens) {
     limit = Finish::kMaxTokens;
   }
-  answer_->Push(id, limit, shown_);
-  return {id, logits_[id] - LogSumExp(logits_), answer_->finish(), shown_.text, shown_.reasoning};
+  const auto sample = [&](Constraint* constraint) {
+    return sampler_.Sample(logits_, context, answer.length(), constraint);
+  };
+  const int32_t id = answer.Extend(sample, limit, shown_);
+
+  // Nothing below can fail.
+  sequence_.Append({&id, 1});
+  owes_space_ = false;
+  if (fresh) answer_ = std::move(fresh);
+  return {id, logits_[id] - LogSumExp(logits_), answer.finish(), shown_.text, shown_.reasoning};
 }
 
 std::span<const float> Session::Logits() const {

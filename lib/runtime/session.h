@@ -115,7 +115,10 @@ class Session final : public Job {
   void RequireInput();
   void StartClock();
   void Prepare(int64_t first_wanted, bool reuse_logits);
+  void RunJob() noexcept;
   void ThrowIfFailed();
+  Token ChooseToken();
+  std::unique_ptr<Answer> ReplayAnswer(const SamplingSettings& settings) const;
   void Truncate(int64_t length);
   // Checks them against the model, and compiles their schema.
   void Complete(SamplingSettings& settings) const;
