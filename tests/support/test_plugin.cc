@@ -26,8 +26,9 @@ mx_backend MakeTable() {
   mx_backend table = Example();
   table.kind = "test";
   table.open = [](int32_t number, void** device, mx_backend_error* error) {
-    ++active->open_devices;
+    if (!active->on_open()) return PlantedFault(error);
     *device = new Device;
+    ++active->open_devices;
     return Example().open(number, &Own(*device).inner, error);
   };
   table.close = [](void* device) {

@@ -19,6 +19,7 @@ struct TestPlugin {
   static const mx_backend& Table();
 
   // Each returns false to make the call fail.
+  std::function<bool()> on_open = [] { return true; };
   std::function<bool()> on_load = [] { return true; };
   std::function<bool()> on_submit = [] { return true; };
   std::function<bool()> on_wait = [] { return true; };

@@ -1,0 +1,8 @@
+# It holds the library's own objects, so that the linker can redirect their calls.
+add_executable(fault_tests faults_test.cc injection.cc sweep.cc ../support/test_plugin.cc)
+target_include_directories(fault_tests PRIVATE ${PROJECT_SOURCE_DIR}/bindings/cpp/include)
+target_link_libraries(fault_tests PRIVATE test_support mx_api example_backend)
+foreach(function IN ITEMS malloc calloc realloc free mmap munmap open fstat pread write fsync rename)
+  target_link_options(fault_tests PRIVATE LINKER:--wrap=${function})
+endforeach()
+add_test(NAME faults COMMAND fault_tests --gtest_brief=1)

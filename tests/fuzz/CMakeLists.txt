@@ -1,0 +1,16 @@
+file(GLOB targets CONFIGURE_DEPENDS targets/*.cc)
+
+# With libFuzzer it explores; with any other compiler it replays the corpus.
+if(MX_SANITIZE MATCHES fuzzer)
+  add_executable(fuzzer libfuzzer_entry.cc target.cc ${targets} ../support/checkpoints.cc)
+  target_include_directories(fuzzer PRIVATE ..)
+  target_link_libraries(fuzzer PRIVATE mx_api)
+  target_link_options(fuzzer PRIVATE -fsanitize=fuzzer)
+  set_target_properties(fuzzer PROPERTIES UNITY_BUILD OFF)
+else()
+  add_executable(fuzz_tests replay_test.cc target.cc ${targets})
+  target_link_libraries(fuzz_tests PRIVATE test_support mx_api)
+  target_compile_definitions(fuzz_tests PRIVATE MX_FUZZ_CORPUS="${CMAKE_CURRENT_SOURCE_DIR}/corpus")
+  add_test(NAME fuzz-corpus COMMAND fuzz_tests --gtest_brief=1)
+  set_tests_properties(fuzz-corpus PROPERTIES LABELS single-threaded)
+endif()
