@@ -7,7 +7,6 @@
 #include "base/function_ref.h"
 
 struct pcre2_real_code_8;
-struct pcre2_real_match_context_8;
 
 namespace mx {
 
@@ -26,7 +25,6 @@ class Regex {
 
  private:
   std::shared_ptr<pcre2_real_code_8> code_;
-  std::shared_ptr<pcre2_real_match_context_8> limits_;
 };
 
 }  // namespace mx

@@ -186,7 +186,6 @@ TEST_F(FileLimits, OfTokenizerJson) {
   };
   ExpectTokenizerRefused(sequence(33, replace("a", "b")), "limit of 32 steps");
   ExpectTokenizerRefused(sequence(1, replace("a", Times("b", 65))), "limit of 64 bytes");
-  ExpectTokenizerRefused(sequence(1, replace(Times("(a)", 65), "")), "64 groups");
   ExpectTokenizerRefused(sequence(1, replace(Times("a", 16385), "")), "limit of 16384 bytes");
 
   const auto added = [](int id, const std::string& content) {

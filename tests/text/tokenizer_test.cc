@@ -1,3 +1,5 @@
+#include <pthread.h>
+
 #include <array>
 
 #include <gmock/gmock.h>
@@ -7,6 +9,7 @@
 
 #include "base/error.h"
 #include "text/json_tokenizer.h"
+#include "text/regex.h"
 #include "text/sentencepiece_tokenizer.h"
 #include "text/utf8.h"
 
@@ -118,6 +121,26 @@ RC_GTEST_PROP(Normalize, AgreesWithUtf8procsOwnOrdering, ()) {
         function(reinterpret_cast<const uint8_t*>(text.c_str())), std::free);
     RC_ASSERT(Normalize(text, form) == std::string(reinterpret_cast<const char*>(expected.get())));
   }
+}
+
+TEST(Regex, ALongPatternTakesLittleOfTheCallersStack) {
+  pthread_attr_t small;
+  pthread_attr_init(&small);
+  pthread_attr_setstacksize(&small, 128 << 10);
+  const auto run = [](void*) -> void* {
+    EXPECT_TRUE(Regex(Copies("a?", 2000) + "b", "test").IsIn("b"));
+    return nullptr;
+  };
+  pthread_t thread{};
+  ASSERT_EQ(pthread_create(&thread, &small, run, nullptr), 0);
+  pthread_join(thread, nullptr);
+  pthread_attr_destroy(&small);
+}
+
+TEST(Regex, StepsAreLimitedByTheLengthOfTheText) {
+  EXPECT_TRUE(Regex(R"(\s*[\r\n]+|\s+(?!\S))", "test").IsIn(std::string(11 << 20, ' ') + "x"));
+  EXPECT_THAT([] { Regex("(a|aa)+[bc]", "test").IsIn(Copies("a", 60)); },
+              ThrowsMessage<Error>(HasSubstr("limit")));
 }
 
 TEST(Unigram, OfTwoPiecesWithOneTextTheLaterCounts) {
