@@ -86,18 +86,10 @@ bool ForwardPass::RunIn(const Workspace& space, const Batch& batch, KeepGoing ke
   const Trunk::Stack& stack = batch.for_encoder ? trunk_.encoder : trunk_.decoder;
   const Context pass = {batch, space, stack, space.residual.First(std::ssize(batch.tokens))};
   const int64_t layers = std::ssize(stack.layers);
-  const std::span<const int32_t> wanted = batch.wanted_rows;
   const std::span<const int32_t> all = std::span(space.every_row).first(pass.x.count);
   const std::shared_ptr<const ExpertTable> experts = directory_.Current();
   const QueueScope queued(backend_);
-  moe_.BeginPass(
-      {.table = experts.get(),
-       .workspace = &space.moe,
-       .rows = pass.x.count,
-       .first_number = stack.first_number,
-       .end_number = stack.first_number + layers,
-       .capacity = batch.for_encoder == spec_.has_encoder() ? spec_.capacity : Capacity(),
-       .groups = batch.for_encoder ? batch.sequences : std::span<const SequenceRows>()});
+  BeginRouting(pass, *experts);
 
   backend_.Embed(*stack.embedding, batch.tokens, spec_.embedding_scale, pass.x);
   if (space.rotations.width > 0) {
@@ -110,10 +102,30 @@ bool ForwardPass::RunIn(const Workspace& space, const Batch& batch, KeepGoing ke
     if (!batch.sources.empty()) AddCrossAttention(pass, layer);
     if (!keep_going()) return false;
     // Only the logits read a decoder's last layer.
-    AddFeedForward(pass, layer, batch.for_encoder || layer + 1 < layers ? all : wanted);
+    AddFeedForward(pass, layer, batch.for_encoder || layer + 1 < layers ? all : batch.wanted_rows);
   }
   if (batch.feeds_decoder && !StoreForDecoder(pass, keep_going)) return false;
+  if (!Emit(pass, keep_going, take_output)) return false;
+  backend_.Finish();
+  moe_.EndPass();
+  OperationTimer::Lap("logits");
+  return true;
+}
 
+void ForwardPass::BeginRouting(const Context& pass, const ExpertTable& experts) {
+  const auto& [batch, space, stack, x] = pass;
+  moe_.BeginPass(
+      {.table = &experts,
+       .workspace = &space.moe,
+       .rows = x.count,
+       .first_number = stack.first_number,
+       .end_number = stack.first_number + std::ssize(stack.layers),
+       .capacity = batch.for_encoder == spec_.has_encoder() ? spec_.capacity : Capacity(),
+       .groups = batch.for_encoder ? batch.sequences : std::span<const SequenceRows>()});
+}
+
+bool ForwardPass::Emit(const Context& pass, KeepGoing keep_going, TakeOutput take_output) {
+  const std::span<const int32_t> wanted = pass.batch.wanted_rows;
   const int64_t stride = std::min(kOutputRows, pass.x.count);
   for (int64_t first = 0; first < std::ssize(wanted); first += stride) {
     if (!keep_going()) return false;
@@ -121,9 +133,6 @@ bool ForwardPass::RunIn(const Workspace& space, const Batch& batch, KeepGoing ke
     const Rows output = backend_.Read(Output(pass, rows));
     for (int64_t i = 0; i < output.count; ++i) take_output(rows[i], output.Row(i));
   }
-  backend_.Finish();
-  moe_.EndPass();
-  OperationTimer::Lap("logits");
   return true;
 }
 
@@ -229,14 +238,17 @@ void ForwardPass::AddAttended(const Context& pass, const Trunk::Attention& weigh
 
 void ForwardPass::AddFeedForward(const Context& pass, int64_t layer,
                                  std::span<const int32_t> rows) {
+  const Trunk::Layer& weights = pass.stack.layers[layer];
+  Norm(pass.x, *weights.ffn_norm, pass.space.normed.First(pass.x.count));
+  OperationTimer::Lap("norms and sums");
+  if (weights.dense && !rows.empty()) AddDense(pass, weights, rows);
+  if (weights.router.matrix) AddExperts(pass, layer, rows);
+}
+
+void ForwardPass::AddExperts(const Context& pass, int64_t layer, std::span<const int32_t> rows) {
   const auto& [batch, space, stack, x] = pass;
   const Trunk::Layer& weights = stack.layers[layer];
   const Rows normed = space.normed.First(x.count);
-
-  Norm(x, *weights.ffn_norm, normed);
-  OperationTimer::Lap("norms and sums");
-  if (weights.dense && !rows.empty()) AddDense(pass, weights, rows);
-  if (!weights.router.matrix) return;
   const int64_t number = stack.first_number + layer;
   if (!weights.ffn_post_norm)
     return moe_.Run(number, weights.router, normed, rows, spec_.residual_scale, x);

@@ -81,6 +81,7 @@ class ForwardPass {
 
   bool RunIn(const Workspace& space, const Batch& batch, KeepGoing keep_going,
              TakeOutput take_output);
+  void BeginRouting(const Context& pass, const ExpertTable& experts);
   void AddSelfAttention(const Context& pass, int64_t layer);
   void ProjectHeads(const Trunk::Attention& weights, Rows normed, const AttentionInputs& in);
   void ProjectIntoLatent(const Workspace& space, const Trunk::Attention& weights, Rows normed,
@@ -88,9 +89,11 @@ class ForwardPass {
   void AddCrossAttention(const Context& pass, int64_t layer);
   void AddAttended(const Context& pass, const Trunk::Attention& weights);
   void AddFeedForward(const Context& pass, int64_t layer, std::span<const int32_t> rows);
+  void AddExperts(const Context& pass, int64_t layer, std::span<const int32_t> rows);
   void AddDense(const Context& pass, const Trunk::Layer& weights, std::span<const int32_t> rows);
   void Norm(Rows in, const Weights& weight, Rows out);
   bool StoreForDecoder(const Context& pass, KeepGoing keep_going);
+  bool Emit(const Context& pass, KeepGoing keep_going, TakeOutput take_output);
   Rows Output(const Context& pass, std::span<const int32_t> rows);
 
   const ModelSpec& spec_;
