@@ -171,7 +171,8 @@ Value ItemAt(Use& use) {
 
 Value Length(Use& use) {
   if (use.subject.Is(Kind::kString)) return CountCharacters(use.subject.bytes());
-  return int64_t{std::ssize(use.subject.Is(Kind::kList) ? use.subject.list() : use.AsItems())};
+  if (use.subject.Is(Kind::kList)) return int64_t{std::ssize(use.subject.list())};
+  return int64_t{std::ssize(use.AsItems())};
 }
 
 Value Stringify(Use& use) { return AsString(use.subject, use.budget); }
@@ -340,7 +341,7 @@ Value FormatNow(Use& use) {
 
 Value ApplyFilter(std::string_view name, const Value& subject, const Arguments& arguments,
                   Budget& budget) {
-  static const Builtins filters = {
+  static const auto& filters = *new Builtins{
       {"capitalize", Recase<Casing::kCapital>},
       {"count", Length},
       {"d", Default},
@@ -390,11 +391,11 @@ Value ApplyFilter(std::string_view name, const Value& subject, const Arguments& 
 
 bool ApplyTest(std::string_view name, const Value& subject, const Arguments& arguments,
                Budget& budget) {
-  static const std::map<std::string_view, std::string_view> comparisons = {
+  static const auto& comparisons = *new std::map<std::string_view, std::string_view>{
       {"==", "=="}, {"eq", "=="}, {"equalto", "=="}, {"!=", "!="}, {"ne", "!="},
       {"<", "<"},   {"lt", "<"},  {"<=", "<="},      {"le", "<="}, {">", ">"},
       {"gt", ">"},  {">=", ">="}, {"ge", ">="},      {"in", "in"}};
-  static const Builtins tests = {
+  static const auto& tests = *new Builtins{
       {"boolean", IsOneOf<Kind::kBool>},
       {"callable", IsOneOf<Kind::kFunction>},
       {"defined", [](Use& use) -> Value { return !use.subject.Is(Kind::kUndefined); }},
@@ -429,7 +430,7 @@ bool ApplyTest(std::string_view name, const Value& subject, const Arguments& arg
 
 Value CallMethod(std::string_view name, const Value& subject, const Arguments& arguments,
                  Budget& budget) {
-  static const Builtins of_strings = {
+  static const auto& of_strings = *new Builtins{
       {"capitalize", Recase<Casing::kCapital>},
       {"endswith", HasEnd<false>},
       {"find", FindPart},
@@ -445,7 +446,7 @@ Value CallMethod(std::string_view name, const Value& subject, const Arguments& a
       {"title", Recase<Casing::kTitle>},
       {"upper", Recase<Casing::kUpper>},
   };
-  static const Builtins of_dicts = {
+  static const auto& of_dicts = *new Builtins{
       {"get",
        [](Use& use) {
          const Value* found = use.subject.dict().Find(use(0));
@@ -460,7 +461,7 @@ Value CallMethod(std::string_view name, const Value& subject, const Arguments& a
          return values;
        }},
   };
-  static const Builtins of_others;
+  static const auto& of_others = *new Builtins;
   if (budget.SpendOn(subject).IsAbsent()) {
     Fail(Code::kInvalidArgument, "a value that is ", subject.KindName(), " has no '", name, "'");
   }
@@ -471,7 +472,7 @@ Value CallMethod(std::string_view name, const Value& subject, const Arguments& a
 }
 
 Value CallFunction(std::string_view name, const Arguments& arguments, Budget& budget) {
-  static const Builtins functions = {
+  static const auto& functions = *new Builtins{
       {"dict", MakeDict},
       {"namespace", MakeDict},
       {"raise_exception",

@@ -16,7 +16,7 @@ constexpr std::string_view kIdCharacters =
 constexpr size_t kIdLength = 9;
 
 const std::vector<CallFormat>& KnownFormats() {
-  static const std::vector<CallFormat> formats = {
+  static const auto& formats = *new std::vector<CallFormat>{
       {"Mistral", Shape::kList, {"[TOOL_CALLS]"}, {"[TOOL_CALLS]"}, {}, "[TOOL_CALLS]"},
       // This one spells the opener out without its bars, whatever its template asks for.
       {"Granite 3.1",

@@ -12,7 +12,7 @@ namespace {
 
 // Statements and expressions that are under way at once, which bounds the stack.
 constexpr int kMaxRunDepth = 300;
-constexpr int64_t kScopeSteps = 8;
+constexpr int64_t kScopeSteps = 3;
 
 struct Scope {
   const Scope* outer = nullptr;
@@ -121,7 +121,7 @@ class Rendering {
     if (target.type == Type::kVariable) {
       Define(scope, target.name, value);
     } else if (target.type == Type::kSubscript) {
-      budget_.Spend(kScopeSteps);
+      budget_.SpendStrings(1);  // the key may be kept
       Dict& variables = Evaluate(target.parts[0], scope).variables();
       variables.Set(budget_.SpendOn(Evaluate(target.parts[1], scope)), value);
     } else if (target.type == Type::kList && value.list().size() == target.parts.size()) {

@@ -1,17 +1,15 @@
 import json
-import os
 import shutil
 from pathlib import Path
 
 import pytest
 from chat_support import Driver
-
-BUILT_DRIVER = Path(__file__).parents[2] / "build/bin/chat_driver"
+from libmx import BUILD
 
 
 @pytest.fixture(scope="session")
 def chat():
-    driver = Driver(Path(os.environ.get("MX_CHAT_DRIVER", BUILT_DRIVER)))
+    driver = Driver(BUILD / "bin/chat_driver")
     yield driver
     driver.close()
 

@@ -16,6 +16,7 @@
 #include "runtime/chat_turn.h"
 #include "runtime/device_list.h"
 #include "support/listed_tokenizer.h"
+#include "text/utf8.h"
 
 namespace mx::input_limits_test {
 namespace {
@@ -146,7 +147,7 @@ TEST(SmallStack, TakesTheDeepestRequestReplyAndSchemas) {
   EXPECT_THAT(FaultOnSmallStack([&] { CompileSchema(Nest(64, R"({"items": )", "1", "}"), "s"); }),
               testing::HasSubstr("items must be a schema"));
   EXPECT_THAT(FaultOnSmallStack([&] { ParseProfile(Nest(64, R"({"map": )", "1", "}"), "p"); }),
-              testing::HasSubstr("is not a routing profile"));
+              testing::HasSubstr("map.map is not a known key"));
   EXPECT_THAT(FaultOnSmallStack([&] { ParseProfile(Nest(999, "\x13", "", "\x14"), "p"); }),
               testing::HasSubstr("is not a routing profile"));
 }
@@ -175,6 +176,13 @@ TEST(InputLimits, CopiesOfADictShareItsKeys) {
   EXPECT_EQ(copies.Render({}).bytes(), "done");
 }
 
+// Templates ask for the number of messages once for each of them.
+TEST(InputLimits, AListIsNotCopiedForItsLength) {
+  const chat::Template lengths(
+      "{% set all = range(99999) %}{% for i in all if i + 1 == all | length %}{{ i }}{% endfor %}");
+  EXPECT_EQ(lengths.Render({}).bytes(), "99998");
+}
+
 TEST(InputLimits, RequestsAreBounded) {
   ExpectRefused([] { Turn("a", std::string((8 << 20) + 1, ' ')); }, "the limit is 8388608");
   ExpectRefused([] { Turn("a", std::string(1 << 20, '[')); }, "limit of 48");
@@ -185,7 +193,8 @@ TEST(InputLimits, RequestsAreBounded) {
 TEST(InputLimits, MapsProfilesAndDeviceListsAreBounded) {
   const std::string empty_items = Times(4 << 20, std::string("\x12\x00", 2));
   ExpectRefused([&] { ParseExpertMap(empty_items, "m"); }, "1048576 other items");
-  ExpectRefused([&] { ParseProfile(empty_items, "p"); }, "1048576 other items");
+  ExpectRefused([&] { ParseProfile(ReplaceAll(empty_items, "\x12", "\x1A"), "p"); },
+                "1048576 other items");
   ExpectRefused([] { ParseDeviceList(std::string(16 << 20, ',') + "a"); }, "limit of 64");
 
   proto::ExpertMap map;
