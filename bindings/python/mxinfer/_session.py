@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from . import _native
 from ._chat import Conversation, Message, request_json
 from ._errors import BusyError, ClosedError
+from ._fork import reset_in_forked_children
 from ._handle import Handle, Resource
 from ._interrupt import call_interruptibly
 from ._options import Sampling, milliseconds, sampling_struct
@@ -172,10 +173,10 @@ class Session(Resource):
 
     async def step_async(self) -> Token:
         """Like `step`, but lets the event loop run. Cancelling the task cancels the step."""
-        queue, handle = self._queue, self._handle
+        queue, handle, in_use = self._queue, self._handle, self._in_use
         if queue is None:
             raise ClosedError("this Session is closed")
-        if not self._in_use.acquire(False):
+        if not in_use.acquire(False):
             raise BusyError(_BUSY)
         try:
             step = queue.submit(handle)
@@ -189,7 +190,7 @@ class Session(Resource):
             self._unrun_input = 0
             return token
         finally:
-            self._in_use.release()
+            in_use.release()
 
     def __iter__(self) -> Iterator[Token]:
         """Steps until the answer ends."""
@@ -279,6 +280,10 @@ class Session(Resource):
         # The library has its own such guard, but that ends before a result has been copied.
         self._in_use = threading.Lock()
         self._unrun_input = 0
+        reset_in_forked_children(self)
+
+    def _reset_after_fork(self) -> None:
+        self._in_use = threading.Lock()
 
     @contextmanager
     def _claim(self) -> Iterator[Handle]:

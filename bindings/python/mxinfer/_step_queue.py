@@ -7,6 +7,7 @@ from collections import defaultdict
 
 from . import _native
 from ._errors import Error
+from ._fork import reset_in_forked_children
 from ._handle import Handle
 from ._token import Token, to_token
 
@@ -47,12 +48,12 @@ def _deliver(results: _Results) -> None:
 
 
 class StepQueue:
+    _receiving: bool
+
     def __init__(self, model: Handle) -> None:
         self._handle = Handle(_native.mx_queue_create(model, _CAPACITY), _native.mx_queue_free)
-        self._lock = threading.Lock()
-        self._submitted = threading.Condition(self._lock)
-        self._steps: dict[int, Step] = {}
-        self._receiving = False
+        self._start_empty()
+        reset_in_forked_children(self)
 
     def submit(self, session: Handle) -> Step:
         step = Step(session)
@@ -65,6 +66,17 @@ class StepQueue:
             if len(self._steps) == 1:
                 self._submitted.notify()
         return step
+
+    def _start_empty(self) -> None:
+        self._lock = threading.Lock()
+        self._submitted = threading.Condition(self._lock)
+        self._steps: dict[int, Step] = {}
+        self._receiving = False
+
+    def _reset_after_fork(self) -> None:
+        for step in self._steps.values():
+            step.session = None  # or cancelling its task would wait for ever
+        self._start_empty()
 
     def _receive(self) -> None:
         while self._await_steps():
