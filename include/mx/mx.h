@@ -15,7 +15,8 @@
  * thread has the C locale and the default floating-point mode, and pthread_cancel waits.
  *
  * Fork. In a forked child, calls on the parent's models, sessions and queues fail with
- * MX_ERROR_INVALID_ARGUMENT, and freeing them does nothing. Other handles, and new models, work.
+ * MX_ERROR_INVALID_ARGUMENT, and freeing them does nothing. Other handles work, and so do new
+ * models, unless another thread was loading a model or a plugin at the moment of the fork.
  *
  * Structs. Start from MX_INIT(type), which sets struct_size and zeroes the rest. Zero always means
  * the default, and a NULL options pointer means all defaults. Later versions only append fields.
@@ -654,7 +655,7 @@ MX_API mx_error* mx_profile_get_info(const mx_profile* profile, mx_profile_info*
 MX_API mx_error* mx_profile_get_layer(const mx_profile* profile, int64_t index,
                                       mx_layer_statistics* statistics);
 /* Fills a symmetric matrix of how many tokens chose both of two experts. `count` must be experts
- * squared. Layers of more than 1,024 experts count no pairs. */
+ * squared. A model with more than 8,388,608 pairs over all its layers counts none. */
 MX_API mx_error* mx_profile_get_pairs(const mx_profile* profile, int64_t index, int64_t count,
                                       int64_t* tokens);
 MX_API mx_error* mx_profile_get_device(const mx_profile* profile, int64_t index,

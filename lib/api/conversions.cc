@@ -62,6 +62,7 @@ SamplingSettings ToSampling(const mx_sampling* sampling, const Model& model) {
   if (given.seed != 0 || given.seeded != 0) settings.seed = given.seed;
   if (given.max_tokens != 0) settings.max_tokens = std::max<int64_t>(given.max_tokens, 0);
 
+  SamplingSettings::CheckCounts(given.bias_count, given.stop_token_count, given.stop_string_count);
   const auto tokens = Array(given.bias_tokens, given.bias_count, "bias_tokens");
   const auto values = Array(given.bias_values, given.bias_count, "bias_values");
   for (size_t i = 0; i < tokens.size(); ++i) settings.biases.push_back({tokens[i], values[i]});

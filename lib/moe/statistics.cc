@@ -20,9 +20,9 @@ void AddEach(Sums& sums, const More& more) {
 
 int64_t RoutingStatistics::PairsPerLayer() const {
   // Their table grows with the square of the experts, and is outside the memory budget.
-  constexpr int64_t kMaxPairedExperts = 1024;
-  const bool counted = shape_.experts_per_token > 1 && shape_.experts <= kMaxPairedExperts;
-  return counted ? PairIndex(0, shape_.experts) : 0;
+  constexpr int64_t kMaxPairs = 1 << 23;
+  const int64_t pairs = shape_.experts_per_token > 1 ? PairIndex(0, shape_.experts) : 0;
+  return pairs * shape_.layers.size() <= kMaxPairs ? pairs : 0;
 }
 
 RoutingStatistics::Totals RoutingStatistics::Zero() const {

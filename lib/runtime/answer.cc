@@ -109,7 +109,6 @@ void Answer::Decode(int32_t id, Finish ending, Shown& shown) {
 }
 
 std::string Answer::Message() const {
-  if (!turn_) Fail(Code::kInternal, "the answer is not a reply");
   if (stream_) return WithContent(R"({"role": "assistant"})", reply_content_);
   std::string message = turn_->prompt.parser->Message();
   const bool withheld = finish_ == Finish::kStopString || !stop_strings_.held().empty();

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -18,6 +19,10 @@ namespace mx {
 
 // Zero and empty mean the default.
 struct ModelOptions {
+  const char* WeightsName() const {
+    return std::array{"stored", "q8", "q4"}.at(static_cast<size_t>(weights));
+  }
+
   WeightFormat weights = WeightFormat::kStored;
   KvType kv = KvType::kF16;
   int threads = 0;

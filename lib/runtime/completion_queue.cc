@@ -1,6 +1,7 @@
 #include "runtime/completion_queue.h"
 
 #include <utility>
+#include <vector>
 
 #include "base/error.h"
 
@@ -19,7 +20,6 @@ CompletionQueue::CompletionQueue(std::shared_ptr<Model> model, int64_t capacity)
          ", or 0 for the default");
   }
   outstanding_.reserve(capacity_);
-  finished_.reserve(capacity_);
 }
 
 CompletionQueue::~CompletionQueue() {
@@ -42,7 +42,7 @@ void CompletionQueue::Submit(std::span<const Submission> submissions) {
       if (&session->model() != model_.get()) {
         Fail(Code::kInvalidArgument, "the session belongs to another model than the queue");
       }
-      entries.emplace(session.get(), Entry{Session::Claim(session), tag});
+      entries.emplace(session.get(), Entry{Session::Claim(session), tag, {session.get()}});
       session->BeginStep();
       jobs.push_back(session.get());
     }
@@ -82,7 +82,7 @@ void CompletionQueue::Enqueue(std::unordered_map<Job*, Entry>& entries,
 void CompletionQueue::OnFinished(Job& job) noexcept {
   const std::lock_guard lock(mutex_);
   static_cast<Session&>(job).Park();
-  finished_.push_back(&job);
+  finished_.splice(finished_.end(), outstanding_.at(&job).place);
   changed_.notify_all();
 }
 
@@ -92,11 +92,11 @@ std::optional<Completion> CompletionQueue::Wait(Clock::time_point deadline) {
     changed_.wait_until(lock, deadline, [&] { return !finished_.empty() || outstanding_.empty(); });
     if (finished_.empty()) return std::nullopt;
     const auto node = outstanding_.extract(finished_.front());
-    finished_.erase(finished_.begin());
+    finished_.pop_front();
     if (outstanding_.empty()) changed_.notify_all();
     lock.unlock();
 
-    const auto& [session, tag] = node.mapped();
+    const auto& [session, tag, place] = node.mapped();
     if (!session->Unpark()) continue;
     try {
       return Completion{tag, session->EndStep(), std::nullopt};

@@ -2,12 +2,12 @@
 
 #include <condition_variable>
 #include <cstdint>
+#include <list>
 #include <memory>
 #include <mutex>
 #include <optional>
 #include <span>
 #include <unordered_map>
-#include <vector>
 
 #include "base/failure.h"
 #include "base/pinned.h"
@@ -49,6 +49,8 @@ class CompletionQueue final : JobListener, Pinned {
   struct Entry {
     Session::Claim session;
     Tag tag;
+    // Its place in `finished_`, made beforehand because OnFinished cannot fail.
+    std::list<Job*> place;
   };
 
   void Enqueue(std::unordered_map<Job*, Entry>& entries, std::span<Job* const> jobs);
@@ -59,7 +61,7 @@ class CompletionQueue final : JobListener, Pinned {
   std::mutex mutex_;
   std::condition_variable changed_;
   std::unordered_map<Job*, Entry> outstanding_;
-  std::vector<Job*> finished_;
+  std::list<Job*> finished_;
 };
 
 }  // namespace mx

@@ -1,7 +1,6 @@
 #include "runtime/kv_store.h"
 
 #include <algorithm>
-#include <memory>
 
 #include "base/error.h"
 #include "base/system.h"

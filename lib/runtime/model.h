@@ -3,7 +3,6 @@
 #include <atomic>
 #include <memory>
 #include <mutex>
-#include <string_view>
 
 #include "base/memory.h"
 #include "base/pinned.h"

@@ -57,10 +57,9 @@ int64_t FootprintOnAll(const ExpertDevice& device, std::span<const ExpertSource>
 
 std::string Introduction(const Blueprint& blueprint, const GpuSet* gpus,
                          std::span<const std::unique_ptr<ExpertDevice>> devices) {
-  constexpr std::array kFormatNames = {"stored", "q8", "q4"};
   nlohmann::json card = {{"version of mx", MX_PLUGIN_BUILD},
                          {"model", Fingerprint(blueprint)},
-                         {"weights", kFormatNames[static_cast<size_t>(blueprint.options.weights)]}};
+                         {"weights", blueprint.options.WeightsName()}};
   if (gpus != nullptr) card["gpu"] = gpus->Identity();
   for (const auto& device : devices) {
     const DeviceInfo& info = device->info();

@@ -43,7 +43,7 @@ struct Card {
 
 Rendezvous::~Rendezvous() {
   std::error_code ignored;
-  std::filesystem::remove(FileOf(options_.rank), ignored);
+  std::filesystem::remove(own_file_, ignored);
   if (options_.owns_rendezvous) std::filesystem::remove(options_.rendezvous, ignored);  // if empty
 }
 
@@ -57,7 +57,7 @@ void Rendezvous::Publish(const std::string& bytes) const {
         Fail(Code::kIo, "cannot make the folder ", options_.rendezvous.string(), ": ",
              error.message());
       }
-      return WriteFileAtomically(FileOf(options_.rank), bytes);
+      return WriteFileAtomically(own_file_, bytes);
     } catch (const Error&) {
       if (attempt == options_.count) throw;
     }

@@ -10,7 +10,8 @@ namespace mx {
 // Where ranks that have no connections yet swap addresses: a file for each, in a shared folder.
 class Rendezvous : Pinned {
  public:
-  explicit Rendezvous(const RankOptions& options) : options_(options) {}
+  explicit Rendezvous(const RankOptions& options)
+      : options_(options), own_file_(FileOf(options.rank)) {}
   // Removes this rank's file, so every rank must have read it by then.
   ~Rendezvous();
 
@@ -22,6 +23,7 @@ class Rendezvous : Pinned {
   void Publish(const std::string& bytes) const;
 
   const RankOptions& options_;
+  Path own_file_;
 };
 
 }  // namespace mx

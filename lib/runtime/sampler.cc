@@ -11,7 +11,8 @@
 namespace mx {
 namespace {
 
-constexpr size_t kMaxStopStrings = 256;
+constexpr int64_t kMaxStopStrings = 256;
+constexpr int64_t kMaxListedTokens = 1 << 22;
 constexpr size_t kMaxStopBytes = 4096;
 // T5 was trained on no longer answers, and one that loops would otherwise fill the context.
 constexpr double kUsualAnswerTokens = 512;
@@ -59,6 +60,12 @@ SamplingSettings SamplingSettings::FromGenerationConfig(const Json& config, cons
   return settings;
 }
 
+void SamplingSettings::CheckCounts(int64_t biases, int64_t stop_tokens, int64_t stop_strings) {
+  CheckRange("the number of logit biases", static_cast<double>(biases), 0, kMaxListedTokens);
+  CheckRange("the number of stop tokens", static_cast<double>(stop_tokens), 0, kMaxListedTokens);
+  CheckRange("the number of stop strings", static_cast<double>(stop_strings), 0, kMaxStopStrings);
+}
+
 void SamplingSettings::Check(const ModelSpec& spec) const {
   CheckRange("temperature", temperature, 0, 1e6);
   CheckRange("top_p", top_p, 0, 1);
@@ -71,8 +78,6 @@ void SamplingSettings::Check(const ModelSpec& spec) const {
     CheckRange("a logit bias", entry.bias, -HUGE_VAL, 1e30);
   }
   for (const int32_t token : stop_tokens) spec.CheckToken(token);
-  CheckRange("the number of stop strings", static_cast<double>(stop_strings.size()), 0,
-             kMaxStopStrings);
   for (const std::string& stop : stop_strings) {
     CheckRange("a stop string's length", static_cast<double>(stop.size()), 1, kMaxStopBytes);
   }

@@ -39,6 +39,8 @@ struct SamplingSettings {
   std::shared_ptr<const Schema> schema;
 
   static SamplingSettings FromGenerationConfig(const Json& config, const ModelSpec& spec);
+  // For before the lists are copied.
+  static void CheckCounts(int64_t biases, int64_t stop_tokens, int64_t stop_strings);
   void Check(const ModelSpec& spec) const;
 };
 

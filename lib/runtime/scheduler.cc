@@ -1,6 +1,7 @@
 #include "runtime/scheduler.h"
 
 #include <algorithm>
+#include <bit>
 #include <utility>
 
 namespace mx {
@@ -44,8 +45,8 @@ void Scheduler::Enqueue(Job& job, JobListener* listener) {
   job.cached_at_start_ = job.sequence->first_pending();
   job.finished_ = job.in_round_ = job.interrupted_ = false;
   if (job.cancelled) job.failure.emplace(Code::kCancelled);
+  if (job.failure || job.sequence->pending() == 0) return Finish(job);
   pending_.push_back(&job);
-  if (job.failure || job.sequence->pending() == 0) Finish(job);
   if (pending_.size() >= expected_jobs_) job_arrived_.notify_one();
 }
 
@@ -64,7 +65,7 @@ void Scheduler::Run(Job& job) {
 void Scheduler::Submit(std::span<Job* const> jobs, JobListener& listener) {
   const Lock lock(mutex_);
   if (!service_.joinable()) service_ = StartThread([this] { Serve(); });
-  pending_.reserve(pending_.size() + jobs.size());
+  pending_.reserve(std::bit_ceil(pending_.size() + jobs.size()));
   for (Job* job : jobs) Enqueue(*job, &listener);
   service_needed_.notify_one();
 }
@@ -114,9 +115,8 @@ void Scheduler::RunRound(Lock& lock) noexcept {
   for (Job* job : round_) {
     job->in_round_ = false;
     job->interrupted_ = !completed;
-    if (job->failure || job->sequence->pending() == 0) Finish(*job);
   }
-  FinishStoppedJobs();
+  FinishEndedJobs();
   round_running_ = false;
   round_ended_.notify_all();
   if (!pending_.empty() && pending_.front()->listener_ != nullptr) service_needed_.notify_one();
@@ -124,7 +124,6 @@ void Scheduler::RunRound(Lock& lock) noexcept {
 
 // Returns false if a pass was given up because one of its jobs had to stop.
 bool Scheduler::Execute() {
-  const DefaultFloatMode float_mode;
   GatherSources();
   if (!RunPass()) return false;
   GatherDecoderRows();
@@ -202,7 +201,10 @@ bool Scheduler::RunPass() {
 
   const auto keep_going = [&] {
     const Lock lock(mutex_);
-    return !FinishStoppedJobs();
+    FinishEndedJobs();
+    const Clock::time_point now = Clock::now();
+    return std::ranges::none_of(round_,
+                                [&](Job* job) { return ReasonToStop(*job, now).has_value(); });
   };
   size_t owner = 0;
   const auto take_output = [&](int64_t row, std::span<const float> values) {
@@ -229,27 +231,23 @@ bool Scheduler::RunPass() {
   return true;
 }
 
-// Fails the waiting jobs that are cancelled or late. Returns whether the round has one too.
-bool Scheduler::FinishStoppedJobs() {
+// Those outside the round that are done, cancelled or late.
+void Scheduler::FinishEndedJobs() {
   const Clock::time_point now = Clock::now();
-  bool round_must_stop = false;
-  for (size_t i = pending_.size(); i-- > 0;) {
-    Job& job = *pending_[i];
-    const std::optional<Code> reason = ReasonToStop(job, now);
-    if (!reason) continue;
-    if (job.in_round_) {
-      round_must_stop = true;
-      continue;
+  const auto finish_if_ended = [&](Job* job) {
+    if (job->in_round_) return false;
+    if (!job->failure && job->sequence->pending() > 0) {
+      const std::optional<Code> reason = ReasonToStop(*job, now);
+      if (!reason) return false;
+      job->failure.emplace(*reason);
     }
-    job.failure.emplace(*reason);
-    Finish(job);
-    round_ended_.notify_all();
-  }
-  return round_must_stop;
+    Finish(*job);
+    return true;
+  };
+  if (std::erase_if(pending_, finish_if_ended) > 0) round_ended_.notify_all();
 }
 
 void Scheduler::Finish(Job& job) {
-  pending_.erase(std::ranges::find(pending_, &job));
   job.finished_ = true;
   if (job.listener_ != nullptr) job.listener_->OnFinished(job);
 }

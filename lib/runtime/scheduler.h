@@ -85,8 +85,8 @@ class Scheduler : Pinned {
   void GatherDecoderRows();
   void AddToBatch(Job& job, int64_t rows);
   bool RunPass();
-  bool FinishStoppedJobs();
-  void Finish(Job& job);
+  void FinishEndedJobs();
+  static void Finish(Job& job);
 
   ForwardPass& forward_;
   RoutingStatistics& statistics_;

@@ -15,19 +15,20 @@ namespace {
 constexpr uint32_t kSnapshotVersion = 1;
 constexpr std::string_view kSnapshotKind = "mx session";
 constexpr int64_t kMaxHeaderBytes = 4096;
+// Above the limits on tokens, logits, sampling and a chat request together.
+constexpr int64_t kMaxStateBytes = 160 << 20;
 constexpr int64_t kPagePartBytes = 4 << 20;
 // Resuming makes them again, which must not take long.
 constexpr uint64_t kMaxDraws = 1 << 28;
 
 proto::SnapshotHeader HeaderFor(const Model& model) {
-  constexpr std::array kWeightNames = {"stored", "q8", "q4"};
   constexpr std::array kKvNames = {"f16", "f32", "q8"};
   const ModelOptions& options = model.blueprint().options;
   proto::SnapshotHeader header;
   header.set_kind(std::string(kSnapshotKind));
   header.set_version(kSnapshotVersion);
   header.set_model_fingerprint(model.fingerprint());
-  header.set_weights(kWeightNames.at(static_cast<size_t>(options.weights)));
+  header.set_weights(options.WeightsName());
   header.set_kv(kKvNames.at(static_cast<size_t>(options.kv)));
   return header;
 }
@@ -82,6 +83,8 @@ void StoreSampler(const Sampler& sampler, proto::SessionState::Sampling& out) {
 }
 
 SamplingSettings SettingsFrom(const proto::SessionState::Sampling& saved) {
+  SamplingSettings::CheckCounts(saved.bias_tokens_size(), saved.stop_tokens_size(),
+                                saved.stop_strings_size());
   SamplingSettings settings;
   settings.temperature = saved.temperature();
   settings.top_k = saved.top_k();
@@ -188,7 +191,7 @@ void Session::Restore(const Path& path) try {
   FrameReader frames(file);
   const proto::SnapshotHeader header = ReadHeader(file, frames, *model_);
   proto::SessionState state;
-  if (!state.ParseFromString(frames.Read(header.state_bytes()))) {
+  if (!state.ParseFromString(frames.Read(std::min(header.state_bytes(), kMaxStateBytes)))) {
     Fail(Code::kInvalidArgument, "its state cannot be read");
   }
   Sequence restored(model_->spec(), model_->kv(), sequence_.options());
