@@ -2,6 +2,7 @@
 #pragma once
 
 #include <Python.h>
+#include <unistd.h>
 
 #include <cstdint>
 #include <cstring>
@@ -89,7 +90,17 @@ inline PyObject* ToTuple(const mx_completion& completion) {
   return Py_BuildValue("NN", PyLong_FromVoidPtr(completion.session), failure);
 }
 
+// Python ends a daemon thread that wants the GIL after shutdown has begun, by unwinding it, which
+// would abort in the library's frames. Like Python 3.14, this lets the thread wait for the exit.
+struct WaitIfUnwound {
+  ~WaitIfUnwound() {
+    while (!returned) pause();
+  }
+  bool returned = false;
+};
+
 inline int32_t ReportProgress(void* callback, int64_t done_bytes, int64_t total_bytes) {
+  WaitIfUnwound guard;
   const PyGILState_STATE state = PyGILState_Ensure();
   if (PyErr_Occurred() == nullptr && PyErr_CheckSignals() == 0 && callback != Py_None) {
     Py_XDECREF(PyObject_CallFunction(static_cast<PyObject*>(callback), "LL",
@@ -98,5 +109,6 @@ inline int32_t ReportProgress(void* callback, int64_t done_bytes, int64_t total_
   }
   const bool failed = PyErr_Occurred() != nullptr;
   PyGILState_Release(state);
+  guard.returned = true;
   return failed ? 1 : 0;
 }

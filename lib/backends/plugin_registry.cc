@@ -7,7 +7,7 @@
 #include <string>
 
 #include "base/error.h"
-#include "base/system.h"
+#include "base/library.h"
 
 namespace mx {
 namespace {
@@ -20,7 +20,7 @@ struct Registry {
 };
 
 Registry& TheRegistry() {
-  static Registry registry;
+  static Registry& registry = *new Registry;
   return registry;
 }
 
@@ -105,9 +105,11 @@ DeviceInfo DescribePluginDevice(const mx_backend& plugin, int number) {
 
 std::vector<DeviceInfo> ListPluginDevices() {
   Registry& registry = TheRegistry();
-  const std::lock_guard lock(registry.mutex);
+  std::unique_lock lock(registry.mutex);
+  const auto plugins = registry.plugins;
+  lock.unlock();
   std::vector<DeviceInfo> devices;
-  for (const auto& [kind, plugin] : registry.plugins) {
+  for (const auto& [kind, plugin] : plugins) {
     for (int number = 0; number < plugin->device_count(); ++number) {
       devices.push_back(DescribePluginDevice(*plugin, number));
     }

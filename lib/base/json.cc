@@ -1,6 +1,8 @@
 #include "base/json.h"
 
 #include <cmath>
+#include <optional>
+#include <utility>
 
 #include <nlohmann/json.hpp>
 
@@ -17,11 +19,10 @@ namespace {
 
 constexpr int64_t kMaxFileBytes = 128 << 20;
 constexpr int kMaxDepth = 64;
-constexpr int64_t kMaxValues = 1 << 23;
 
 // Code that walks a document recurses, and a value takes many times the memory of its text, so both
 // are bounded before parsing.
-void CheckShape(std::string_view text, std::string_view source) {
+void CheckShape(std::string_view text, std::string_view source, int64_t max_values) {
   int64_t depth = 0;
   int64_t values = 0;
   bool in_string = false;
@@ -36,8 +37,8 @@ void CheckShape(std::string_view text, std::string_view source) {
         Fail(Code::kBadFile, source, " is not valid JSON: it has Python's ", word, " at byte ", i);
       }
     }
-    if ((c == ',' || c == '[' || c == '{') && ++values > kMaxValues) {
-      Fail(Code::kBadFile, source, " has more values than the limit of ", kMaxValues);
+    if ((c == ',' || c == '[' || c == '{') && ++values > max_values) {
+      Fail(Code::kBadFile, source, " has more values than the limit of ", max_values);
     }
     if (c == ']' || c == '}') --depth;
     if ((c == '[' || c == '{') && ++depth > kMaxDepth) {
@@ -65,11 +66,11 @@ Json::Json(std::shared_ptr<const Document> document, const nlohmann::json* value
            std::string missing_key)
     : document_(std::move(document)), value_(value), missing_key_(std::move(missing_key)) {}
 
-Json Json::Parse(std::string_view text, std::string source) {
+Json Json::Parse(std::string_view text, std::string source, int64_t max_values) {
   if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) {
     Fail(Code::kBadFile, source, " is saved as UTF-16; save it as UTF-8");
   }
-  CheckShape(text, source);
+  CheckShape(text, source, max_values);
   nlohmann::json root;
   try {
     root = nlohmann::json::parse(text);

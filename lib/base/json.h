@@ -2,11 +2,8 @@
 
 #include <cstdint>
 #include <memory>
-#include <optional>
 #include <string>
 #include <string_view>
-#include <utility>
-#include <vector>
 
 #include <nlohmann/json_fwd.hpp>
 
@@ -19,7 +16,7 @@ namespace mx {
 // that names the file and the key. Null and absent are alike unless `Has` is asked.
 class Json {
  public:
-  static Json Parse(std::string_view text, std::string source);
+  static Json Parse(std::string_view text, std::string source, int64_t max_values = 1 << 23);
   static Json Read(const File& file);
   static Json Of(nlohmann::json root, std::string source);
 

@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 
 #include <cstdlib>
+#include <mutex>
 
 #include "base/error.h"
 
@@ -17,11 +18,27 @@ Path FindOwnLibrary() {
 }
 
 // The loader may know it by a relative path, so this is settled before the host changes folder.
-const Path kOwnLibrary = FindOwnLibrary();
+const Path& kOwnLibrary = *new Path(FindOwnLibrary());
 
 }  // namespace
 
 Path OwnLibraryFolder() { return kOwnLibrary.parent_path(); }
+
+void* LoadFunction(const Path& library, const char* name) {
+  // The loader has a lock of its own, but ThreadSanitizer, which hosts run too, cannot see it.
+  static std::mutex loading;
+  const std::lock_guard lock(loading);
+  if (!Exists(library)) Fail(Code::kNotFound, "there is no file at '", library.string(), "'");
+  // A bare file name would make the loader search its own folders.
+  void* handle = dlopen(std::filesystem::absolute(library).c_str(), RTLD_NOW | RTLD_LOCAL);
+  if (handle == nullptr) Fail(Code::kBadFile, "cannot load ", library.string(), ": ", dlerror());
+  void* function = dlsym(handle, name);
+  if (function == nullptr) {
+    dlclose(handle);
+    Fail(Code::kBadFile, library.string(), " does not export ", name);
+  }
+  return function;
+}
 
 void* LoadSystemFunction(const char* library, const char* name) {
   void* handle = dlopen(library, RTLD_NOW | RTLD_LOCAL);

@@ -10,6 +10,9 @@ namespace mx {
 // Of the shared library or program that this code is in.
 Path OwnLibraryFolder();
 
+// Opens a shared library for good, and finds a function in it.
+void* LoadFunction(const Path& library, const char* name);
+
 // Opens, for good, a library on the loader's own search path, and finds a function in it.
 void* LoadSystemFunction(const char* library, const char* name);
 

@@ -1,19 +1,13 @@
 #include "base/system.h"
 
-#include <dlfcn.h>
 #include <sched.h>
-#include <sys/auxv.h>
 #include <sys/utsname.h>
 
-#ifdef __x86_64__
-#include <cpuid.h>
-#endif
-
 #include <algorithm>
+#include <cstdio>
 #include <cstdlib>
-#include <fstream>
 #include <limits>
-#include <mutex>
+#include <memory>
 #include <set>
 #include <sstream>
 #include <string_view>
@@ -21,7 +15,6 @@
 
 #include "base/arithmetic.h"
 #include "base/error.h"
-#include "base/processor.h"
 
 namespace mx {
 namespace {
@@ -30,8 +23,9 @@ constexpr int64_t kUnlimited = std::numeric_limits<int64_t>::max();
 
 // Kernel files report no size, so File cannot read them. Empty if missing.
 std::string ReadKernelFile(const Path& path) {
+  const std::unique_ptr<FILE, int (*)(FILE*)> file(std::fopen(path.c_str(), "re"), std::fclose);
   std::string text;
-  std::getline(std::ifstream(path), text, '\0');
+  for (int c = 0; file && (c = getc_unlocked(file.get())) != EOF;) text += static_cast<char>(c);
   return text;
 }
 
@@ -50,6 +44,7 @@ std::optional<int64_t> NumberAfter(const std::string& text, std::string_view lab
 std::vector<Path> ControlGroups(const Path& root, const std::string& controller) {
   std::vector<Path> groups;
   std::istringstream lines(ReadKernelFile(root / "proc/self/cgroup"));
+  lines.exceptions(std::ios::badbit);
   for (std::string id, names, group; std::getline(lines, id, ':') &&
                                      std::getline(lines, names, ':') &&
                                      std::getline(lines, group);) {
@@ -108,6 +103,7 @@ std::vector<int> AllowedCpus() {
 std::set<int> ParseList(const std::string& text) {
   std::set<int> numbers;
   std::istringstream ranges(text);
+  ranges.exceptions(std::ios::badbit);
   for (std::string range; std::getline(ranges, range, ',');) {
     const auto first = NumberAfter(range);
     if (!first) continue;
@@ -158,49 +154,6 @@ std::vector<NumaNode> NumaNodes(const Path& root) {
     if (!cpus.empty()) nodes.push_back({id, cpus, KilobytesIn(node / "meminfo", "MemTotal:")});
   }
   return nodes;
-}
-
-bool HasArmDotProduct() {
-#ifdef __aarch64__
-  return (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0;
-#else
-  return false;
-#endif
-}
-
-bool HasAvxVnni() {
-#ifdef __x86_64__
-  unsigned features = 0;
-  unsigned unused = 0;
-  return __get_cpuid_count(7, 1, &features, &unused, &unused, &unused) != 0 &&
-         (features & bit_AVXVNNI) != 0;
-#else
-  return false;
-#endif
-}
-
-bool IsAmd() {
-#ifdef __x86_64__
-  return __builtin_cpu_is("amd");
-#else
-  return false;
-#endif
-}
-
-void* LoadFunction(const Path& library, const char* name) {
-  // The loader has a lock of its own, but ThreadSanitizer, which hosts run too, cannot see it.
-  static std::mutex loading;
-  const std::lock_guard lock(loading);
-  if (!Exists(library)) Fail(Code::kNotFound, "there is no file at '", library.string(), "'");
-  // A bare file name would make the loader search its own folders.
-  void* handle = dlopen(std::filesystem::absolute(library).c_str(), RTLD_NOW | RTLD_LOCAL);
-  if (handle == nullptr) Fail(Code::kBadFile, "cannot load ", library.string(), ": ", dlerror());
-  void* function = dlsym(handle, name);
-  if (function == nullptr) {
-    dlclose(handle);
-    Fail(Code::kBadFile, library.string(), " does not export ", name);
-  }
-  return function;
 }
 
 std::string HostName() {

@@ -27,9 +27,6 @@ struct NumaNode {
 // The nodes that have a CPU in the affinity mask.
 std::vector<NumaNode> NumaNodes(const Path& root = "/");
 
-// Opens a shared library for good, and finds a function in it.
-void* LoadFunction(const Path& library, const char* name);
-
 std::string HostName();
 
 // Unset if the variable is missing or empty.

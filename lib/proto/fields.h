@@ -20,13 +20,15 @@ template <ProtoMessage Message, class Visit>
 void ForEachField(Message& message, Visit visit) {
 #define MX_FIELD(name, Name)                                                   \
   visit(#name, Message::k##Name##FieldNumber, message.name(), [&](auto edit) { \
-    if constexpr (requires { edit, message.mutable_##name(); }) {              \
-      edit(*message.mutable_##name());                                         \
-    } else if constexpr (!std::is_const_v<Message>) {                          \
-      auto value = message.name();                                             \
-      edit(value);                                                             \
-      message.set_##name(value);                                               \
-    }                                                                          \
+    [&](auto& owner) {                                                         \
+      if constexpr (requires { owner.mutable_##name(); }) {                    \
+        edit(*owner.mutable_##name());                                         \
+      } else if constexpr (!std::is_const_v<Message>) {                        \
+        auto value = owner.name();                                             \
+        edit(value);                                                           \
+        owner.set_##name(value);                                               \
+      }                                                                        \
+    }(message);                                                                \
   })
 
   using Type = std::remove_const_t<Message>;

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <limits>
 #include <string>
+#include <utility>
 
 #include <nlohmann/json.hpp>
 
@@ -30,6 +31,8 @@ Number NumberFromJson(const Json& json) {
     return number;
   }
   if constexpr (std::is_integral_v<Number>) {
+    const auto* whole = json.Value().get_ptr<const uint64_t*>();
+    if (whole != nullptr && std::in_range<Number>(*whole)) return static_cast<Number>(*whole);
     constexpr auto kMax = std::min<int64_t>(std::numeric_limits<Number>::max(), int64_t{1} << 53);
     return static_cast<Number>(json.Integer(-kMax, kMax));
   }
@@ -49,7 +52,9 @@ void FromJson(const Json& json, Value& value) {
       if (!known) Fail(Code::kBadFile, member.Where(), " is not a known key");
     });
   } else if constexpr (ProtoList<Value>) {
-    const auto add = [&](const Json& item) { FromJson(item, *value.Add()); };
+    const auto add = [&](const Json& item) {
+      if (item) FromJson(item, *value.Add());
+    };
     json.IsArray() ? json.ForEachItem(add) : add(json);
   } else if constexpr (std::is_arithmetic_v<Value>) {
     value = NumberFromJson<Value>(json);

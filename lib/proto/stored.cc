@@ -12,6 +12,8 @@ namespace mx {
 namespace {
 
 constexpr uint32_t kVersion = 1;
+// What the densest profile within kMaxStoredBytes has.
+constexpr int64_t kMaxJsonValues = 1 << 24;
 
 // No message has a field 1, so a binary file never starts as JSON does, and it has control bytes.
 // Text that is neither goes to the JSON reader, whose error says more.
@@ -35,7 +37,7 @@ Message Parse(std::string_view bytes, const std::string& source, std::string_vie
 
   Message message;
   if (IsText(bytes)) {
-    const Json json = Json::Parse(bytes, source);
+    const Json json = Json::Parse(bytes, source, kMaxJsonValues);
     if (json["version"]) check_version(json["version"].Integer(1, UINT32_MAX));
     ItemCounter(source).Count(json.Value());
     check_json(json);
@@ -64,6 +66,10 @@ std::string SerializeMessage(const Message& message, Encoding encoding) {
   AppendJson(message, text);
   text.pop_back();
   text += Concat(text.size() > 1 ? "," : "", "\"version\":", kVersion, "}\n");
+  if (std::ssize(text) > kMaxStoredBytes) {
+    Fail(Code::kUnsupported, "as JSON it takes more than the limit of ", kMaxStoredBytes,
+         " bytes; use the binary form");
+  }
   return text;
 }
 

@@ -46,9 +46,8 @@ execute_process(
   OUTPUT_FILE ${log} COMMAND_ERROR_IS_FATAL ANY)
 execute_process(COMMAND ${CMAKE_COMMAND} --build ${MX_DEPS_DIR} --parallel ${jobs}
                 OUTPUT_FILE ${log} COMMAND_ERROR_IS_FATAL ANY)
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS
-             ${PROJECT_SOURCE_DIR}/packaging/deps/CMakeLists.txt
-             ${PROJECT_SOURCE_DIR}/packaging/deps/MendJson.cmake)
+file(GLOB recipes ${PROJECT_SOURCE_DIR}/packaging/deps/*.*)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${recipes})
 
 function(mx_import name archive headers)
   add_library(deps::${name} STATIC IMPORTED GLOBAL)

@@ -23,8 +23,9 @@ replace_in_source(${tcp}/loop.cc "h->handleEvents(events[i].events);"
 
 # That thread must sleep when idle, so whoever needs it to go round wakes it.
 replace_in_source(${tcp}/loop.cc "events.size(), 10);" "events.size(), -1);")
-replace_in_source(${tcp}/loop.cc "done_ = true;" "done_ = true; defer([] {});")
-replace_in_source(${tcp}/loop.cc "cv_.wait(lock);" "defer([] {}); cv_.wait(lock);")
+replace_in_source(${tcp}/loop.cc "done_ = true;" "done_ = true; defer(nullptr);")
+replace_in_source(${tcp}/loop.cc "cv_.wait(lock);" "defer(nullptr); cv_.wait(lock);")
+replace_in_source(${tcp}/loop.cc "  functions_.push_back(" "  if (fn) functions_.push_back(")
 replace_in_source(${tcp}/loop.cc "cv_.notify_all();"
   "{ std::lock_guard<std::mutex> lock(m_); cv_.notify_all(); }")
 

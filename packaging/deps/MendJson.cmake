@@ -13,11 +13,16 @@ replace_in_source(${json}/json.hpp [[
             }]] [[
                 }
             } catch (const std::bad_alloc&) {}]])
+replace_in_source(${json}/json.hpp "  stack.pop_back();\n\n"
+  "  stack.pop_back();\n if (current_item.m_value.object == nullptr) continue;\n")
 # A constructor that delegates is undone by the destructor if it then throws.
 replace_in_source(${json}/json.hpp "std::forward<CompatibleType>(val))))\n"
                                    "std::forward<CompatibleType>(val)))) : basic_json()\n")
 replace_in_source(${json}/json.hpp "value_t manual_type = value_t::array)\n"
                                    "value_t manual_type = value_t::array) : basic_json()\n")
+# Comparing with a string literal copies it.
+replace_in_source(${json}/json.hpp "bool operator==(ScalarType rhs) const noexcept\n"
+                                   "bool operator==(ScalarType rhs) const noexcept(false)\n")
 
 # localeconv's result is shared with the host's threads, and every call of mx runs in the C locale.
 replace_in_source(${json}/detail/input/lexer.hpp "const auto* loc = localeconv();"

@@ -359,6 +359,11 @@ def test_the_interpreter_exits_cleanly_with_steps_under_way(materials):
 model = mxinfer.Model(sys.argv[1])
 def forever(): list(model.stream([1], ignore_eos=True))
 async def forever_async(): [token async for token in model.stream([1], ignore_eos=True)]
+def load(): mxinfer.Model(sys.argv[1], progress=lambda done, total: time.sleep(0.001))
+class SlowToGo:
+    def __del__(self, sleep=time.sleep): sleep(0.05)
+slow_to_go = SlowToGo()
+threading.Thread(target=lambda: [load() for _ in range(9999)], daemon=True).start()
 threading.Thread(target=forever, daemon=True).start()
 threading.Thread(target=asyncio.run, args=[forever_async()], daemon=True).start()
 time.sleep(0.2)

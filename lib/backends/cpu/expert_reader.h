@@ -6,7 +6,6 @@
 #include <deque>
 #include <exception>
 #include <mutex>
-#include <span>
 #include <thread>
 #include <vector>
 
