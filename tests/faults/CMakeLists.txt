@@ -1,5 +1,9 @@
 # It holds the library's own objects, so that the linker can redirect their calls.
-add_executable(fault_tests faults_test.cc injection.cc sweep.cc ../support/test_plugin.cc)
+add_executable(fault_tests faults_test.cc formats_test.cc injection.cc sweep.cc
+                           ../support/test_plugin.cc)
+# The library's names and those of its C++ wrapper would clash.
+set_source_files_properties(formats_test.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON
+  COMPILE_DEFINITIONS MX_FUZZ_CORPUS="${PROJECT_SOURCE_DIR}/tests/fuzz/corpus")
 target_include_directories(fault_tests PRIVATE ${PROJECT_SOURCE_DIR}/bindings/cpp/include)
 target_link_libraries(fault_tests PRIVATE test_support mx_api example_backend)
 foreach(function IN ITEMS malloc calloc realloc free mmap munmap open fstat pread write fsync rename)

@@ -146,7 +146,7 @@ constexpr std::initializer_list<Fault> kAllFaults = {Fault::kAllocation, Fault::
 
 TEST_F(Faults, InLoadingAFolder) { Sweep(Loading(folder_.path() + "/", kSpread), kAllFaults); }
 
-TEST_F(Faults, InWritingAndLoadingGguf) {
+TEST_F(Faults, InWritingGguf) {
   const std::string path = output_.Write("model.gguf", "GGUF, but old");
   mx_quantize_options options = MX_INIT(mx_quantize_options);
   options.threads = 1;
@@ -161,7 +161,6 @@ TEST_F(Faults, InWritingAndLoadingGguf) {
         trial.Record(written.data(), written.size());
       },
       {Fault::kAllocation, Fault::kFile});
-  Sweep(Loading(output_.path()), {Fault::kAllocation, Fault::kFile});
 }
 
 TEST_F(Faults, InSteps) {

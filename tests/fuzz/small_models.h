@@ -10,13 +10,6 @@
 
 namespace mx::fuzz {
 
-// Any error will do but an internal one. Returns whether there was none.
-inline bool Succeeds(mx_error* error) {
-  Require(mx_error_code(error) != MX_ERROR_INTERNAL, mx_error_message(error));
-  mx_error_free(error);
-  return error == nullptr;
-}
-
 // A Mixtral with a sliding window, and a Switch Transformer.
 class SmallModels {
  public:

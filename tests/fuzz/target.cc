@@ -21,4 +21,11 @@ void Require(bool holds, std::string_view claim) {
   std::abort();
 }
 
+bool Succeeds(mx_error* error) {
+  const bool succeeded = error == nullptr;
+  Require(mx_error_code(error) != MX_ERROR_INTERNAL, mx_error_message(error));
+  mx_error_free(error);
+  return succeeded;
+}
+
 }  // namespace mx::fuzz

@@ -5,6 +5,8 @@
 #include <string>
 #include <string_view>
 
+#include <mx/mx.h>
+
 namespace mx::fuzz {
 
 using Target = void (*)(std::string_view bytes);
@@ -19,6 +21,9 @@ void Run(Target target, std::string_view bytes);
 
 // Ends the process with a message, which is how a fuzzer learns of a wrong result.
 void Require(bool holds, std::string_view claim);
+
+// Takes a C call's result. Any error will do but an internal one. Returns whether there was none.
+bool Succeeds(mx_error* error);
 
 }  // namespace mx::fuzz
 

@@ -1,6 +1,7 @@
 #include "support/test_plugin.h"
 
 #include <cstring>
+#include <memory>
 
 #include <mx/mx.hpp>
 
@@ -27,9 +28,11 @@ mx_backend MakeTable() {
   table.kind = "test";
   table.open = [](int32_t number, void** device, mx_backend_error* error) {
     if (!active->on_open()) return PlantedFault(error);
-    *device = new Device;
+    auto own = std::make_unique<Device>();
+    if (const int32_t status = Example().open(number, &own->inner, error)) return status;
+    *device = own.release();
     ++active->open_devices;
-    return Example().open(number, &Own(*device).inner, error);
+    return 0;
   };
   table.close = [](void* device) {
     --active->open_devices;
