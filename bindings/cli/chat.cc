@@ -82,7 +82,7 @@ class Conversation {
       const std::string last = messages_[messages_.size() - 2]["content"];
       KeepFirst(messages_.size() - 2);
       if (line == "/retry") Say(last);
-    } else if (!line.empty()) {
+    } else if (line.find_first_not_of(" \t") != line.npos) {
       Say(line);
     }
     return true;

@@ -12,8 +12,9 @@ namespace mx {
 namespace {
 
 constexpr uint32_t kVersion = 1;
-// What the densest profile within kMaxStoredBytes has.
-constexpr int64_t kMaxJsonValues = 1 << 24;
+// What the densest profile within kMaxStoredBytes has, and the longest map.
+template <class Message>
+constexpr int64_t kMaxJsonValues = std::same_as<Message, proto::RoutingProfile> ? 1 << 24 : 1 << 22;
 
 // No message has a field 1, so a binary file never starts as JSON does, and it has control bytes.
 // Text that is neither goes to the JSON reader, whose error says more.
@@ -37,7 +38,7 @@ Message Parse(std::string_view bytes, const std::string& source, std::string_vie
 
   Message message;
   if (IsText(bytes)) {
-    const Json json = Json::Parse(bytes, source, kMaxJsonValues);
+    const Json json = Json::Parse(bytes, source, kMaxJsonValues<Message>);
     if (json["version"]) check_version(json["version"].Integer(1, UINT32_MAX));
     ItemCounter(source).Count(json.Value());
     check_json(json);

@@ -32,7 +32,7 @@ def chat(model, *arguments, typed=""):
 def test_standard_output_gets_the_replies_alone(tiny_chat_model):
     assert chat(tiny_chat_model, "Hi") == replies(tiny_chat_model, "Hi")[0]
     expected = replies(tiny_chat_model, "Hi 😀", "one\ntwo", "/etc/hosts?", system="Be brief")
-    typed = "\ufeffHi 😀\r\n\none\\\ntwo\n/etc/hosts?"
+    typed = "\ufeffHi 😀\r\n\n \t\none\\\ntwo\n/etc/hosts?"
     assert chat(tiny_chat_model, "--system", "Be brief", typed=typed) == "".join(expected)
 
 
