@@ -8,14 +8,12 @@ import jsonschema
 import mxinfer
 import pytest
 from libmx import BUILD, mx
-from manual import BLOCKS, samples
-from programs import SUFFIXES, environment, run, source_of
+from manual import BLOCKS, PAGES, samples
+from programs import ROOT, SUFFIXES, environment, run, source_of
 
 # How a shell line starts, and why it is not run here.
 NOT_RUN = {
-    "./dev demo": "downloads a model",
-    "./dev test": "is what runs this test",
-    "./dev bench": "is a benchmark, beside other engines",
+    "./dev ": "builds, downloads, measures, or runs this test; only its name is checked",
     "cmake -S . -B build": "builds all of mx; ./dev test-packages and test-aarch64 do that",
     "pip install": "downloads packages; ./dev test-packages installs mx that way",
     "dotnet add package": "may ask nuget.org; the C# samples are built against that folder",
@@ -85,6 +83,12 @@ def test_every_block_is_run_or_has_a_reason():
     assert sorted(data) == sorted(DATA_FILES)
     lines = "".join(samples("sh").values()).splitlines()
     assert [start for start in NOT_RUN if not any(s.startswith(start) for s in lines)] == []
+
+
+def test_dev_has_the_commands_that_are_named():
+    usage = subprocess.run([ROOT / "dev"], capture_output=True, text=True).stderr
+    named = {name for page in PAGES for name in re.findall(r"\./dev ([\w-]+)", page.read_text())}
+    assert named - set(re.findall(r"^  (\S+)", usage, re.M)) == set()
 
 
 @pytest.mark.parametrize("language", SUFFIXES)
