@@ -60,7 +60,9 @@ bool IsT5Vocabulary(const ModelInterface& model) {
          });
 }
 
-sentencepiece::NormalizerSpec WithoutPrefix(sentencepiece::NormalizerSpec spec) {
+sentencepiece::NormalizerSpec WithoutPrefix(const sentencepiece::NormalizerSpec& original) {
+  sentencepiece::NormalizerSpec spec;
+  spec = original;  // its copy constructor leaks if memory runs out
   spec.set_add_dummy_prefix(false);
   return spec;
 }

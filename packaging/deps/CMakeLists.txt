@@ -41,6 +41,9 @@ replace_in_source(${lists} "    typename TypeHandler::Type* result =\n        Ty
 replace_in_source(${lists} "our_elems[i] = new_elem;" "our_elems[i] = new_elem, ++rep_->allocated_size;")
 replace_in_source(${lists} ": RepeatedPtrFieldBase() {\n  MergeFrom(other);"
                            ": RepeatedPtrField() {\n  MergeFrom(other);")
+replace_in_source(sentencepiece/src/freelist.h "T* chunk = new T[chunk_size_];"
+  "if (freelist_.size() == freelist_.capacity()) freelist_.reserve(2 * freelist_.size() + 1);
+      T* chunk = new T[chunk_size_];")
 
 set(src ${CMAKE_BINARY_DIR}/src)
 set(CMAKE_BUILD_TYPE Release)
