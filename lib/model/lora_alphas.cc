@@ -54,10 +54,10 @@ std::vector<double> LoraAlphas(const Json& config, std::vector<std::string> tens
     }
   });
 
+  const double usual = config.Has("lora_alpha") ? config["lora_alpha"].Number() : 8;
   std::vector<double> alphas;
   alphas.reserve(tensors.size());
-  for (const std::string& tensor : tensors)
-    alphas.push_back(own[tensor].value_or(config["lora_alpha"].NumberOr(8)));
+  for (const std::string& tensor : tensors) alphas.push_back(own[tensor].value_or(usual));
   return alphas;
 }
 

@@ -145,6 +145,11 @@ TEST_F(SavedFiles, AnAdaptersAlphaMayBeGivenByPatternOrByWholeName) {
   }
 }
 
+TEST_F(SavedFiles, ANullAlphaDoesNotMeanTheDefault) {
+  folder_.Write("adapter_config.json", R"({"peft_type": "LORA", "lora_alpha": null})");
+  EXPECT_TRUE(Refused(MX_ERROR_BAD_FILE, {"lora_alpha"}));
+}
+
 TEST_F(SavedFiles, AnAdaptersTensorWithNoModuleIsNamed) {
   WriteAdapter("base_model.model");
   EXPECT_TRUE(Refused(MX_ERROR_UNSUPPORTED, {"base_model.model.lora_A.weight", "no place"}));
