@@ -1,3 +1,5 @@
+#include <malloc.h>
+
 #include <chrono>
 #include <cstdlib>
 #include <ctime>
@@ -208,16 +210,24 @@ int64_t StatusField(const std::string& label) {
 
 TEST_F(Loading, FiftyLoadsLeaveNothingBehind) {
   TinyMixtral({{"hidden_size", 128}, {"intermediate_size", 256}}).Save(folder_);
-  const auto use = [&] { Generate(Load(folder_, {.threads = 3}), RandomIds(5, 1), 1); };
+  const auto use = [&](int32_t threads, int times) {
+    for (int i = 0; i < times; ++i)
+      Generate(Load(folder_, {.threads = threads}), RandomIds(5, 1), 1);
+    malloc_trim(0);
+  };
   const auto descriptors = [] {
     return std::distance(std::filesystem::directory_iterator("/proc/self/fd"), {});
   };
-  use();
-  [[maybe_unused]] const int64_t kilobytes = StatusField("VmRSS:");
+  use(3, 1);
   const int64_t open_files = descriptors();
-  for (int i = 0; i < 50; ++i) use();
+  [[maybe_unused]] const size_t allocated = mallinfo2().uordblks;
+  use(3, 50);
+  // malloc keeps some free pages for each thread that has run, so residence is judged with one.
+  [[maybe_unused]] const int64_t kilobytes = StatusField("VmRSS:");
+  use(1, 50);
   EXPECT_EQ(descriptors(), open_files);
 #ifndef MX_SANITIZED  // sanitizers keep freed memory, and look for leaks themselves
+  EXPECT_LT(mallinfo2().uordblks, allocated + (64 << 10));
   EXPECT_LT(StatusField("VmRSS:") - kilobytes, 1024);
 #endif
 }
