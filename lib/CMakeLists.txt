@@ -2,7 +2,7 @@ add_library(mx_headers INTERFACE)
 target_include_directories(mx_headers INTERFACE ${PROJECT_SOURCE_DIR}/include)
 
 mx_add_layer(base
-  SOURCES block_pool.cc failure.cc file.cc folder.cc host.cc json.cc library.cc memory.cc
+  SOURCES block_pool.cc error.cc failure.cc file.cc folder.cc host.cc json.cc library.cc memory.cc
           operation_timer.cc processor.cc system.cc thread.cc thread_team.cc zip_folder.cc
   LINKS Threads::Threads ${CMAKE_DL_LIBS} nlohmann_json::nlohmann_json deps::highway deps::minizip)
 

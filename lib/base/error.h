@@ -27,7 +27,7 @@ enum class Code : int32_t {
 
 class Error : public std::runtime_error {
  public:
-  Error(Code code, const std::string& message) : std::runtime_error(message), code_(code) {}
+  Error(Code code, const std::string& message);
   Code code() const { return code_; }
 
  private:

@@ -71,7 +71,7 @@ CharacterMap::CharacterMap(const Json& base64_table) {
   std::string table;
   if (!google::protobuf::Base64Unescape(base64_table.String(), &table) ||
       !IsSoundCharacterMap(table))
-    base64_table.Reject("a SentencePiece character map in base64");
+    base64_table.Reject("a SentencePiece character map in base64, within its limits");
   std::tie(trie_, replacements_) = SplitMap(table);
 }
 

@@ -84,7 +84,7 @@ void CheckSentencePieceModel(const ModelProto& model, const std::string& name) {
   CheckNesting(symbols, name);
   const std::string& map = model.normalizer_spec().precompiled_charsmap();
   if (!map.empty() && !IsSoundCharacterMap(map))
-    Fail(Code::kBadFile, name, " has a damaged character map");
+    Fail(Code::kBadFile, name, " has a character map that is damaged, or past its limits");
 }
 
 }  // namespace mx
