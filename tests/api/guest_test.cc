@@ -85,20 +85,6 @@ TEST_F(Guest, TwoModelsAtOnceKeepTheirResults) {
   EXPECT_EQ(mixtral.get(), generate(&TinyFolder()));
 }
 
-// Pashto's decimal point takes two bytes, and in Turkish the small letter of I is not i.
-TEST_F(Guest, AnyLocaleGivesTheSameResultsAndIsKept) {
-  setenv("LOCPATH", MX_LOCALES, /*replace=*/1);
-  for (const char* name : {"ps_AF", "tr_TR"}) {
-    std::locale::global(std::locale(name));
-    const std::string result = UseEverything();
-    const std::string decimal_point = std::localeconv()->decimal_point;
-    std::locale::global(std::locale::classic());
-    EXPECT_TRUE(result == Expected()) << name;
-    EXPECT_NE(decimal_point, ".");
-  }
-  unsetenv("LOCPATH");
-}
-
 TEST_F(Guest, FloatingPointTrapsAreNeitherTrippedNorCleared) {
   std::fenv_t usual;
   std::fegetenv(&usual);
@@ -177,7 +163,22 @@ TEST_F(Guest, ACheckpointThatChangesGivesAnErrorOrTheSameBits) {
 }
 
 // Sanitizers enlarge frames, run threads of their own, and cannot follow a fork of several threads.
+// They also report glibc's own leak of LOCPATH.
 #ifndef MX_SANITIZED
+// Pashto's decimal point takes two bytes, and in Turkish the small letter of I is not i.
+TEST_F(Guest, AnyLocaleGivesTheSameResultsAndIsKept) {
+  setenv("LOCPATH", MX_LOCALES, /*replace=*/1);
+  for (const char* name : {"ps_AF", "tr_TR"}) {
+    std::locale::global(std::locale(name));
+    const std::string result = UseEverything();
+    const std::string decimal_point = std::localeconv()->decimal_point;
+    std::locale::global(std::locale::classic());
+    EXPECT_TRUE(result == Expected()) << name;
+    EXPECT_NE(decimal_point, ".");
+  }
+  unsetenv("LOCPATH");
+}
+
 TEST_F(Guest, ASmallStackIsEnough) {
   static std::string result;
   RunOnThread(128 << 10, [](void*) -> void* { return &(result = UseEverything()); });

@@ -106,9 +106,9 @@ TEST_F(Loading, NamesAnUnexpectedTensorAsPlainText) {
   model_.tensors["model.layers.0.self_attn.rotary_emb.inv_freq"] = {{1}, {1}};
   model_.Save(folder_);
   ExpectUsualResult(Load(folder_));
-  model_.tensors["q_proj.bias\x1b[2J\n"] = {{1}, {1}};
+  model_.tensors[std::string("q_proj.bias\x1b[2J\n") + '\0' + "x"] = {{1}, {1}};
   model_.Save(folder_);
-  EXPECT_TRUE(Refused(MX_ERROR_UNSUPPORTED, {R"(q_proj.bias\x1b[2J\x0a)"}));
+  EXPECT_TRUE(Refused(MX_ERROR_UNSUPPORTED, {R"(q_proj.bias\x1b[2J\x0a\x00x)"}));
 }
 
 TEST_F(Loading, RefusesConfigsThatDisagreeWithTheTensors) {
@@ -209,26 +209,22 @@ int64_t StatusField(const std::string& label) {
 }
 
 TEST_F(Loading, FiftyLoadsLeaveNothingBehind) {
+  // Otherwise malloc keeps as much free memory as twice the largest block that this program frees.
+  mallopt(M_TRIM_THRESHOLD, 128 << 10);
   TinyMixtral({{"hidden_size", 128}, {"intermediate_size", 256}}).Save(folder_);
-  const auto use = [&](int32_t threads, int times) {
-    for (int i = 0; i < times; ++i)
-      Generate(Load(folder_, {.threads = threads}), RandomIds(5, 1), 1);
-    malloc_trim(0);
-  };
+  const auto use = [&] { Generate(Load(folder_, {.threads = 3}), RandomIds(5, 1), 1); };
   const auto descriptors = [] {
     return std::distance(std::filesystem::directory_iterator("/proc/self/fd"), {});
   };
-  use(3, 1);
-  const int64_t open_files = descriptors();
-  [[maybe_unused]] const size_t allocated = mallinfo2().uordblks;
-  use(3, 50);
-  // malloc keeps some free pages for each thread that has run, so residence is judged with one.
+  use();
   [[maybe_unused]] const int64_t kilobytes = StatusField("VmRSS:");
-  use(1, 50);
+  [[maybe_unused]] const size_t allocated = mallinfo2().uordblks;
+  const int64_t open_files = descriptors();
+  for (int i = 0; i < 50; ++i) use();
   EXPECT_EQ(descriptors(), open_files);
 #ifndef MX_SANITIZED  // sanitizers keep freed memory, and look for leaks themselves
-  EXPECT_LT(mallinfo2().uordblks, allocated + (64 << 10));
   EXPECT_LT(StatusField("VmRSS:") - kilobytes, 1024);
+  EXPECT_LT(mallinfo2().uordblks, allocated + (64 << 10));
 #endif
 }
 
