@@ -15,6 +15,10 @@ replace_in_source(${json}/json.hpp [[
             } catch (const std::bad_alloc&) {}]])
 replace_in_source(${json}/json.hpp "  stack.pop_back();\n\n"
   "  stack.pop_back();\n if (current_item.m_value.object == nullptr) continue;\n")
+foreach(type IN ITEMS object array string)
+  replace_in_source(${json}/json.hpp
+    "JSON_ASSERT(m_type != value_t::${type} || m_value.${type} != nullptr);" "// A half-made ${type} is null.")
+endforeach()
 # A constructor that delegates is undone by the destructor if it then throws.
 replace_in_source(${json}/json.hpp "std::forward<CompatibleType>(val))))\n"
                                    "std::forward<CompatibleType>(val)))) : basic_json()\n")
