@@ -284,6 +284,7 @@ def test_threads_and_tasks_get_their_solo_answers(model):
     "call", [lambda s: s.step(), lambda s: s.evaluate(), lambda s: s.score([1]), list]
 )
 def test_ctrl_c_cancels(slow_model, call):
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts without it
     session = slow_model.stream(LONG_PROMPT)
     threading.Timer(0.1, os.kill, [os.getpid(), signal.SIGINT]).start()
     start = time.monotonic()
