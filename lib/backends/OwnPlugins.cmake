@@ -1,12 +1,5 @@
 # The CUDA and Gloo plugins, which go in mx/ beside libmx.
-if(NOT CMAKE_CROSSCOMPILING OR MX_WITH_CUDA)
-  find_package(CUDAToolkit 12 QUIET)
-endif()
-find_path(MX_NCCL_INCLUDE_DIR nccl.h HINTS ${CUDAToolkit_INCLUDE_DIRS})
-if(CUDAToolkit_FOUND AND MX_NCCL_INCLUDE_DIR AND NOT CMAKE_CROSSCOMPILING AND NOT MX_SANITIZE)
-  set(cuda_found ON)
-endif()
-option(MX_WITH_CUDA "Build the CUDA plugin" ${cuda_found})
+include(${CMAKE_CURRENT_LIST_DIR}/cuda/Toolkit.cmake)
 option(MX_WITH_GLOO "Build the plugin that connects ranks" ON)
 
 # Plugins and ranks must agree with libmx on these files, so they compare a digest of them.

@@ -1,0 +1,8 @@
+if(NOT CMAKE_CROSSCOMPILING OR MX_WITH_CUDA)
+  find_package(CUDAToolkit 12 QUIET)
+endif()
+find_path(MX_NCCL_INCLUDE_DIR nccl.h HINTS ${CUDAToolkit_INCLUDE_DIRS})
+if(CUDAToolkit_FOUND AND MX_NCCL_INCLUDE_DIR AND NOT CMAKE_CROSSCOMPILING AND NOT MX_SANITIZE)
+  set(cuda_found ON)
+endif()
+option(MX_WITH_CUDA "Build the CUDA plugin" ${cuda_found})
