@@ -1,9 +1,12 @@
-cmake_minimum_required(VERSION 3.22)
+cmake_minimum_required(VERSION 4.4)
 project(mx VERSION 0.1.0 DESCRIPTION "Mixture-of-Experts inference for embedding" LANGUAGES C CXX)
+include(packaging/cmake/Compilers.cmake)
 
 option(MX_BUILD_TESTS "Build the tests and examples" OFF)
 option(MX_MINIMAL "Build only the static library, with no plugins and no command" OFF)
 option(MX_STATIC_RUNTIME "Link the C++ runtime in, for machines whose own is older" OFF)
+option(MX_WITH_GLOO "Build the plugin that connects ranks" ON)
+option(CMAKE_UNITY_BUILD "Compile each target as one unit, which is several times quicker" ON)
 set(MX_BINDINGS "" CACHE STRING "Languages to build bindings for: any of python;java;csharp")
 set(MX_SANITIZE "" CACHE STRING "Value for -fsanitize, such as address,undefined or thread")
 
@@ -11,6 +14,9 @@ if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
 endif()
 
+set(CMAKE_C_STANDARD 23)
+set(CMAKE_C_EXTENSIONS OFF)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
 set(CMAKE_CXX_STANDARD 23)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
@@ -26,12 +32,6 @@ set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 
 # Contraction would let the compiler round one formula differently in two places.
 add_compile_options(-Wall -Wextra -ffp-contract=off -ffunction-sections -fdata-sections)
-if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
-  add_compile_options(-Wno-restrict)  # raised wrongly inside std::string
-elseif(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
-  # Raised for any function that takes a temporary and returns a reference.
-  add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-Wno-dangling-reference>)
-endif()
 if(MX_SANITIZE)
   add_compile_options(-fsanitize=${MX_SANITIZE} -fno-sanitize-recover=all -g1
                       -Wno-maybe-uninitialized)  # instrumentation sets it off wrongly
@@ -45,11 +45,12 @@ if(MX_MINIMAL)
   set(MX_WITH_GLOO OFF CACHE BOOL "" FORCE)
 endif()
 
-include(packaging/cmake/Dependencies.cmake)
+find_package(Threads REQUIRED)
 include(packaging/cmake/Layer.cmake)
-
-add_subdirectory(lib)
 include(packaging/cmake/Licenses.cmake)
+
+add_subdirectory(packaging/deps)
+add_subdirectory(lib)
 add_subdirectory(bindings)
 include(packaging/cmake/Install.cmake)
 

@@ -1,6 +1,3 @@
-set(CMAKE_C_STANDARD 99)
-set(CMAKE_C_EXTENSIONS OFF)
-
 foreach(task IN ITEMS stream chat serve rebalance)
   add_executable(example_${task}_c c/${task}.c)
   target_link_libraries(example_${task}_c PRIVATE mx::mx Threads::Threads)

@@ -2,20 +2,16 @@ add_library(mx_headers INTERFACE)
 target_include_directories(mx_headers INTERFACE ${PROJECT_SOURCE_DIR}/include)
 
 mx_add_layer(base
-  SOURCES block_pool.cc error.cc failure.cc file.cc folder.cc host.cc json.cc library.cc memory.cc
-          operation_timer.cc processor.cc system.cc thread.cc thread_team.cc zip_folder.cc
-  LINKS Threads::Threads ${CMAKE_DL_LIBS} nlohmann_json::nlohmann_json deps::highway deps::minizip)
+  SOURCES block_pool.cc error.cc failure.cc file.cc folder.cc host.cc json.cc json_parser.cc
+          library.cc memory.cc operation_timer.cc processor.cc system.cc thread.cc thread_team.cc
+          zip_folder.cc
+  LINKS Threads::Threads ${CMAKE_DL_LIBS} deps::highway deps::json deps::mdspan deps::minizip)
 
 set(generated ${PROJECT_BINARY_DIR}/generated)
-file(MAKE_DIRECTORY ${generated})
-set(messages ${generated}/experts.pb.cc ${generated}/session.pb.cc)
-add_custom_command(OUTPUT ${messages} ${generated}/experts.pb.h ${generated}/session.pb.h
-  COMMAND ${MX_PROTOC} --cpp_out=${generated} experts.proto session.proto
-  WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}/proto
-  DEPENDS proto/experts.proto proto/session.proto)
+mx_generate_messages(messages ${generated} ${CMAKE_CURRENT_SOURCE_DIR}/proto experts session)
 add_custom_target(mx_messages DEPENDS ${messages})
 mx_add_layer(proto
-  SOURCES frames.cc quiet.cc stored.cc ${messages}
+  SOURCES frames.cc stored.cc wire.cc ${messages}
   USES base LINKS deps::protobuf)
 add_dependencies(mx_proto mx_messages)
 target_include_directories(mx_proto SYSTEM PUBLIC ${generated})
@@ -56,7 +52,7 @@ mx_add_layer(backends
 # Highway compiles these once for each instruction set, by having them include themselves.
 set(kernels attention.cc multiply.cc pack.cc row_math.cc)
 list(TRANSFORM kernels PREPEND backends/cpu/)
-set_source_files_properties(${kernels} ${messages} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+set_source_files_properties(${kernels} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 # What these leave scalar is slower as the scatters and inserts that GCC would make of it.
 set_source_files_properties(backends/cpu/multiply.cc backends/cpu/row_math.cc PROPERTIES
   COMPILE_OPTIONS -fno-tree-vectorize)
@@ -89,6 +85,9 @@ set_source_files_properties(api/edge.cc PROPERTIES
 # Little time is spent in these layers' own code, and the packaged library must stay under 8 MB.
 foreach(layer IN ITEMS api chat model proto)
   target_compile_options(mx_${layer} PRIVATE $<$<CONFIG:Release>:-Os>)
+endforeach()
+foreach(layer IN ITEMS base moe runtime schema text)
+  target_compile_options(mx_${layer} PRIVATE $<$<CONFIG:Release>:-O2>)
 endforeach()
 
 include(api/Library.cmake)

@@ -1,16 +1,15 @@
-find_package(GTest REQUIRED)
-find_package(rapidcheck REQUIRED)
+if(NOT CMAKE_CROSSCOMPILING)
+  find_package(GTest REQUIRED)
+  find_package(rapidcheck REQUIRED)
+endif()
 
 add_library(test_support STATIC support/checkpoints.cc support/main.cc)
 target_include_directories(test_support PUBLIC .)
-target_link_libraries(test_support PUBLIC GTest::gmock rapidcheck nlohmann_json::nlohmann_json)
+target_link_libraries(test_support PUBLIC GTest::gmock rapidcheck deps::nlohmann_json)
 target_compile_options(test_support PUBLIC -O1)  # quicker to build
 if(MX_SANITIZE)
   target_compile_definitions(test_support PUBLIC MX_SANITIZED)
 endif()
-
-# Each program is compiled as one unit, so that the heavy test headers are read once.
-set(CMAKE_UNITY_BUILD ON)
 
 # Through libmx.so, as an application sees it.
 add_executable(api_tests
@@ -64,7 +63,7 @@ target_link_libraries(session_bench PRIVATE mx::cpp Threads::Threads)
 
 add_executable(ceilings bench/ceilings.cc)
 target_include_directories(ceilings PRIVATE .)
-target_link_libraries(ceilings PRIVATE mx_backends)
+target_link_libraries(ceilings PRIVATE mx_backends deps::nlohmann_json)
 set_target_properties(ceilings PROPERTIES UNITY_BUILD OFF)
 
 add_test(NAME api COMMAND api_tests --gtest_brief=1)

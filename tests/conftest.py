@@ -12,6 +12,21 @@ def test_data():
 
 
 @pytest.fixture(scope="session")
+def download():
+    """Fetches a trained model. Without a network, a developer's run skips, and CI fails."""
+    import huggingface_hub
+
+    def fetch(name, **options):
+        try:
+            return huggingface_hub.snapshot_download(name, **options)
+        except OSError as error:
+            give_up = pytest.fail if os.environ.get("CI") else pytest.skip
+            give_up(f"cannot download {name}: {error}")
+
+    return fetch
+
+
+@pytest.fixture(scope="session")
 def tiny_mixtral(tmp_path_factory):
     """A random Mixtral folder with a byte-level tokenizer."""
     from random_models import byte_tokenizer, random_model

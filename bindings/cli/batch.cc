@@ -1,4 +1,5 @@
 // `mx run --batch`: JSON Lines in, and JSON Lines out in the same order.
+#include <format>
 #include <iostream>
 #include <map>
 #include <stdexcept>
@@ -138,9 +139,8 @@ void RunBatch(const ModelArguments& model_arguments, const RunArguments& argumen
     if (!arguments.profile.empty()) model.GetProfile().Write(arguments.profile);
   });
   if (failures.empty()) return;
-  throw std::runtime_error(std::to_string(failures.size()) + " of " +
-                           std::to_string(requests.get().size()) + " prompts failed; " +
-                           failures[0]);
+  throw std::runtime_error(std::format("{} of {} prompts failed; {}", failures.size(),
+                                       requests.get().size(), failures[0]));
 }
 
 }  // namespace mx::cli

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <charconv>
 #include <cmath>
+#include <format>
 #include <map>
 #include <stdexcept>
 #include <string_view>
@@ -61,8 +62,7 @@ class SyntaxCheck final : public json::json_sax_t {
   bool start_array(size_t) override {
     constexpr int kMaxNesting = 64;
     if (++depth_ <= kMaxNesting) return true;
-    throw std::runtime_error("it is nested deeper than the limit of " +
-                             std::to_string(kMaxNesting));
+    throw std::runtime_error(std::format("it is nested deeper than the limit of {}", kMaxNesting));
   }
   bool start_object(size_t count) override { return start_array(count); }
   bool end_array() override { return --depth_ >= 0; }
@@ -72,8 +72,8 @@ class SyntaxCheck final : public json::json_sax_t {
   }
 
   [[noreturn]] static void Reject(size_t byte) {
-    throw std::runtime_error("not JSON, at byte " + std::to_string(byte) +
-                             "; each line must be one whole JSON value, in UTF-8");
+    throw std::runtime_error(std::format(
+        "not JSON, at byte {}; each line must be one whole JSON value, in UTF-8", byte));
   }
 
  private:

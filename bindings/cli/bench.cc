@@ -1,8 +1,10 @@
 #include <algorithm>
 #include <chrono>
+#include <format>
 #include <fstream>
 #include <iostream>
 #include <limits>
+#include <print>
 #include <random>
 
 #include <nlohmann/json.hpp>
@@ -90,8 +92,9 @@ void Measure(const Model& model, double load_seconds, const BenchArguments& argu
   const mx_model_info info = model.Info();
   if (arguments.prompt + arguments.generate + (info.encoder_layers > 0 ? 1 : 0) >=
       info.context_length) {
-    throw std::runtime_error("--prompt and --generate must total less than the context of " +
-                             std::to_string(info.context_length) + " tokens");
+    throw std::runtime_error(
+        std::format("--prompt and --generate must total less than the context of {} tokens",
+                    info.context_length));
   }
 
   Workload workload(model, arguments.batch);
@@ -126,13 +129,13 @@ void Measure(const Model& model, double load_seconds, const BenchArguments& argu
               << '\n';
     return;
   }
-  std::cout << "prefill      " << Fixed(Median(prefill), 1) << " tokens/s\n"
-            << "decode       " << Fixed(Median(decode), 1) << " tokens/s\n"
-            << "load         " << Fixed(load_seconds, 2) << " s\n"
-            << "peak memory  " << HumanBytes(PeakResidentBytes()) << '\n'
-            << "threads      " << info.threads << ", " << info.instruction_set << '\n';
+  std::println(std::cout, "prefill      {:.1f} tokens/s", Median(prefill));
+  std::println(std::cout, "decode       {:.1f} tokens/s", Median(decode));
+  std::println(std::cout, "load         {:.2f} s", load_seconds);
+  std::println(std::cout, "peak memory  {}", HumanBytes(PeakResidentBytes()));
+  std::println(std::cout, "threads      {}, {}", info.threads, info.instruction_set);
   if (read_per_token > 0)
-    std::cout << "disk         " << HumanBytes(read_per_token) << " a decoded token\n";
+    std::println(std::cout, "disk         {} a decoded token", HumanBytes(read_per_token));
 }
 
 }  // namespace

@@ -1,6 +1,7 @@
 #include <atomic>
 #include <chrono>
 #include <csignal>
+#include <format>
 #include <iostream>
 #include <utility>
 
@@ -142,8 +143,8 @@ class Conversation {
     const int64_t tokens = session_.Info().answer_tokens;
     if (!interactive_ || tokens < 2) return;
     const std::chrono::duration<double> time = std::chrono::steady_clock::now() - first_token_;
-    Aside(std::to_string(tokens) + " tokens, " +
-          Fixed(static_cast<double>(tokens - 1) / time.count(), 1) + " a second\n");
+    Aside(std::format("{} tokens, {:.1f} a second\n", tokens,
+                      static_cast<double>(tokens - 1) / time.count()));
   }
 
   Session session_;

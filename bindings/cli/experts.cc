@@ -1,6 +1,7 @@
 #include <filesystem>
 #include <fstream>
 #include <iostream>
+#include <print>
 #include <stdexcept>
 
 #include <nlohmann/json.hpp>
@@ -58,22 +59,21 @@ void ShowProfile(const Profile& profile, const ExpertsArguments& arguments, bool
   if (json) {
     std::cout << ToJson(profile) << '\n';
   } else {
-    std::cout << profile.Layer(0).tokens << " tokens, each routed to " << info.experts_per_token
-              << " of " << info.experts << " experts\n\n";
+    std::println(std::cout, "{} tokens, each routed to {} of {} experts\n", profile.Layer(0).tokens,
+                 info.experts_per_token, info.experts);
     PrintHeatMap(profile, OutputTakesColour(), std::cout);
     for (int64_t index = 0; index < info.layers; ++index) {
       const mx_layer_statistics layer = profile.Layer(index);
       if (layer.dropped == 0) continue;
-      std::cout << "layer " << layer.layer << " dropped " << layer.dropped << " of "
-                << layer.tokens * info.experts_per_token << " choices\n";
+      std::println(std::cout, "layer {} dropped {} of {} choices", layer.layer, layer.dropped,
+                   layer.tokens * info.experts_per_token);
     }
     for (int64_t index = 0; index < info.devices; ++index) {
       const mx_device_statistics device = profile.Device(index);
-      std::cout << device.name << " ran " << device.rows << " rows in " << Fixed(device.seconds, 3)
-                << " s";
+      std::print(std::cout, "{} ran {} rows in {:.3f} s", device.name, device.rows, device.seconds);
       if (device.cache_misses > 0) {
-        std::cout << ", with " << device.cache_hits << " cache hits and " << device.cache_misses
-                  << " misses, reading " << HumanBytes(device.bytes_read);
+        std::print(std::cout, ", with {} cache hits and {} misses, reading {}", device.cache_hits,
+                   device.cache_misses, HumanBytes(device.bytes_read));
       }
       std::cout << '\n';
     }
@@ -120,12 +120,13 @@ void PlanMap(const PlanArguments& arguments, bool json) {
               << '\n';
     return;
   }
-  std::cout << "wrote           " << arguments.output << "\nbusiest device  "
-            << Fixed(report.time_before, 2) << "x an even share before, "
-            << Fixed(report.time_after, 2) << "x after\nexpected gain   " << Fixed(speedup, 2)
-            << "x in the experts' part of a large batch\nto load         " << report.new_copies
-            << " experts, " << HumanBytes(report.new_bytes) << "\nreplicas        "
-            << report.replicas << '\n';
+  std::println(std::cout, "wrote           {}", arguments.output);
+  std::println(std::cout, "busiest device  {:.2f}x an even share before, {:.2f}x after",
+               report.time_before, report.time_after);
+  std::println(std::cout, "expected gain   {:.2f}x in the experts' part of a large batch", speedup);
+  std::println(std::cout, "to load         {} experts, {}", report.new_copies,
+               HumanBytes(report.new_bytes));
+  std::println(std::cout, "replicas        {}", report.replicas);
 }
 
 }  // namespace mx::cli

@@ -3,10 +3,9 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
-#include <iomanip>
+#include <format>
+#include <print>
 #include <string>
-
-#include "terminal.h"
 
 namespace mx::cli {
 namespace {
@@ -32,7 +31,7 @@ std::string Rgb(double load, char separator) {
   const double heat = Heat(load);
   std::string text;
   for (const double end : heat < 0 ? kCold : kHot) {
-    text += std::to_string(std::lround(std::lerp(247, end, std::abs(heat)))) + separator;
+    text += std::format("{}{}", std::lround(std::lerp(247, end, std::abs(heat))), separator);
   }
   text.pop_back();
   return text;
@@ -40,20 +39,21 @@ std::string Rgb(double load, char separator) {
 
 std::string TerminalCell(double load, int width, bool colour) {
   constexpr std::string_view kShades = " .:-=+*#@";
-  if (colour) return "\x1b[48;2;" + Rgb(load, ';') + "m" + std::string(width, ' ') + "\x1b[0m";
+  if (colour) return std::format("\x1b[48;2;{}m{:{}}\x1b[0m", Rgb(load, ';'), "", width);
   return std::string(width, kShades[std::lround((Heat(load) + 1) * 4)]);
 }
 
 void SvgText(int64_t x, int64_t y, std::string_view anchor, const std::string& text,
              std::ostream& out) {
-  out << "<text x='" << x << "' y='" << y << "' text-anchor='" << anchor << "'>" << text
-      << "</text>\n";
+  std::println(out, "<text x='{}' y='{}' text-anchor='{}'>{}</text>", x, y, anchor, text);
 }
 
 void SvgCell(int64_t x, int64_t y, int64_t size, double load, const std::string& title,
              std::ostream& out) {
-  out << "<rect x='" << x << "' y='" << y << "' width='" << size - 1 << "' height='" << size - 1
-      << "' fill='rgb(" << Rgb(load, ',') << ")'><title>" << title << "</title></rect>\n";
+  std::println(
+      out,
+      "<rect x='{0}' y='{1}' width='{2}' height='{2}' fill='rgb({3})'><title>{4}</title></rect>", x,
+      y, size - 1, Rgb(load, ','), title);
 }
 
 }  // namespace
@@ -63,23 +63,23 @@ void PrintHeatMap(const Profile& profile, bool colour, std::ostream& out) {
   const int width = info.experts <= 16 ? 3 : (info.experts <= 32 ? 2 : 1);
   const int64_t label_step = info.experts <= 16 ? 1 : 8 / width;
 
-  out << "layer  " << std::left;
+  out << "layer  ";
   for (int64_t expert = 0; expert < info.experts; expert += label_step) {
     const int64_t cells = std::min(label_step, info.experts - expert);
-    out << std::setw(static_cast<int>(cells) * width) << expert;
+    std::print(out, "{:<{}}", expert, cells * width);
   }
-  out << " balance\n" << std::right;
+  out << " balance\n";
   for (int64_t index = 0; index < info.layers; ++index) {
     const mx_layer_statistics layer = profile.Layer(index);
-    out << std::setw(5) << layer.layer << "  ";
+    std::print(out, "{:5}  ", layer.layer);
     for (int64_t expert = 0; expert < info.experts; ++expert) {
       out << TerminalCell(RelativeLoad(info, layer, expert), width, colour);
     }
-    out << std::setw(8) << Fixed(layer.balance, 2) << '\n';
+    std::println(out, "{:8.2f}", layer.balance);
   }
   out << "\nload beside an even share:";
   for (const double load : kLegend)
-    out << "  [" << TerminalCell(load, 2, colour) << "] " << load << 'x';
+    std::print(out, "  [{}] {}x", TerminalCell(load, 2, colour), load);
   out << '\n';
 }
 
@@ -91,12 +91,14 @@ void WriteHeatMapSvg(const Profile& profile, std::ostream& out) {
   const int64_t right = kLeft + info.experts * kCell;
   const int64_t bottom = kTop + info.layers * kCell;
 
-  out << "<svg xmlns='http://www.w3.org/2000/svg' width='" << std::max<int64_t>(right + 72, 400)
-      << "' height='" << bottom + 56 << "' font-family='sans-serif' font-size='11'>\n"
-      << "<rect width='100%' height='100%' fill='white'/>\n";
+  std::println(out,
+               "<svg xmlns='http://www.w3.org/2000/svg' width='{}' height='{}' "
+               "font-family='sans-serif' font-size='11'>",
+               std::max<int64_t>(right + 72, 400), bottom + 56);
+  out << "<rect width='100%' height='100%' fill='white'/>\n";
   SvgText(kLeft, 24, "start",
-          "Load of each expert beside an even share, over " +
-              std::to_string(profile.Layer(0).tokens) + " tokens",
+          std::format("Load of each expert beside an even share, over {} tokens",
+                      profile.Layer(0).tokens),
           out);
   SvgText(kLeft - 8, kTop - 8, "end", "layer", out);
   SvgText(right + 8, kTop - 8, "start", "balance", out);
@@ -107,16 +109,16 @@ void WriteHeatMapSvg(const Profile& profile, std::ostream& out) {
     const mx_layer_statistics layer = profile.Layer(index);
     const int64_t y = kTop + index * kCell;
     SvgText(kLeft - 8, y + 14, "end", std::to_string(layer.layer), out);
-    SvgText(right + 8, y + 14, "start", Fixed(layer.balance, 2), out);
+    SvgText(right + 8, y + 14, "start", std::format("{:.2f}", layer.balance), out);
     for (int64_t expert = 0; expert < info.experts; ++expert) {
       SvgCell(kLeft + expert * kCell, y, kCell, RelativeLoad(info, layer, expert),
-              "layer " + std::to_string(layer.layer) + ", expert " + std::to_string(expert) + ": " +
-                  std::to_string(layer.expert_tokens[expert]) + " tokens",
+              std::format("layer {}, expert {}: {} tokens", layer.layer, expert,
+                          layer.expert_tokens[expert]),
               out);
     }
   }
   for (int64_t x = kLeft; const double load : kLegend) {
-    const std::string label = Fixed(load, load == 0.5 ? 1 : 0) + "x";
+    const std::string label = std::format("{}x", load);
     SvgCell(x, bottom + 18, kCell, load, label, out);
     SvgText(x + kCell + 4, bottom + 32, "start", label, out);
     x += 60;

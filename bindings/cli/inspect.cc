@@ -1,5 +1,6 @@
-#include <iomanip>
+#include <format>
 #include <iostream>
+#include <print>
 #include <stdexcept>
 
 #include <nlohmann/json.hpp>
@@ -45,55 +46,63 @@ void Info(const ModelArguments& model, bool json) {
   }
   const int64_t window = info.sliding_window > 0 ? info.sliding_window : info.context_length;
   const int64_t kv_bytes = info.kv_bytes_per_token * std::min(window, info.context_length);
-  std::cout << "family        " << info.family << "\nlayers        " << info.layers << ", "
-            << info.hidden_size << " wide";
-  if (info.encoder_layers > 0) std::cout << "; " << info.encoder_layers << " are the encoder's";
-  std::cout << "\nattention     " << info.heads << " heads of " << info.head_size << ", "
-            << info.kv_heads << " for keys and values";
-  if (info.sliding_window > 0) std::cout << ", a window of " << info.sliding_window;
-  std::cout << "\nfeed-forward  ";
+  std::string layers = std::format("{}, {} wide", info.layers, info.hidden_size);
+  if (info.encoder_layers > 0) layers += std::format("; {} are the encoder's", info.encoder_layers);
+  std::string attention = std::format("{} heads of {}, {} for keys and values", info.heads,
+                                      info.head_size, info.kv_heads);
+  if (info.sliding_window > 0) attention += std::format(", a window of {}", info.sliding_window);
+  std::string feed_forward;
   if (info.experts > 0)
-    std::cout << info.experts_per_token << " of " << info.experts << " experts, ";
-  std::cout << info.ffn_size << " wide";
+    feed_forward = std::format("{} of {} experts, ", info.experts_per_token, info.experts);
+  feed_forward += std::format("{} wide", info.ffn_size);
   if (info.experts > 0 && info.sparse_layers < info.layers)
-    std::cout << ", in " << info.sparse_layers << " layers";
-  if (info.expert_capacity >= 0) std::cout << ", with a capacity of " << info.expert_capacity;
-  std::cout << "\nvocabulary    " << info.vocabulary_size << "\ncontext       "
-            << info.context_length << "\nparameters    " << HumanCount(info.total_parameters)
-            << ", " << HumanCount(info.active_parameters) << " active\ncheckpoint    "
-            << HumanBytes(info.stored_bytes) << "\nmemory        " << HumanBytes(info.weight_bytes)
-            << " of weights\n              " << HumanBytes(info.workspace_bytes)
-            << " of workspace\n              " << HumanBytes(info.kv_bytes_per_token)
-            << " of KV cache a token, up to " << HumanBytes(kv_bytes) << " a session\n";
+    feed_forward += std::format(", in {} layers", info.sparse_layers);
+  if (info.expert_capacity >= 0)
+    feed_forward += std::format(", with a capacity of {}", info.expert_capacity);
+
+  const auto show = [](std::string_view label, const auto& value) {
+    std::println(std::cout, "{:14}{}", label, value);
+  };
+  show("family", info.family);
+  show("layers", layers);
+  show("attention", attention);
+  show("feed-forward", feed_forward);
+  show("vocabulary", info.vocabulary_size);
+  show("context", info.context_length);
+  show("parameters", std::format("{}, {} active", HumanCount(info.total_parameters),
+                                 HumanCount(info.active_parameters)));
+  show("checkpoint", HumanBytes(info.stored_bytes));
+  show("memory", HumanBytes(info.weight_bytes) + " of weights");
+  show("", HumanBytes(info.workspace_bytes) + " of workspace");
+  show("", std::format("{} of KV cache a token, up to {} a session",
+                       HumanBytes(info.kv_bytes_per_token), HumanBytes(kv_bytes)));
   if (info.experts > 0)
-    std::cout << "              " << HumanBytes(info.minimum_memory_bytes)
-              << " at the least, with the experts on disk\n";
+    show("", HumanBytes(info.minimum_memory_bytes) + " at the least, with the experts on disk");
 }
 
 void Devices(const std::vector<std::string>& plugins, bool json) {
   for (const std::string& plugin : plugins) LoadBackend(plugin);
   auto list = nlohmann::ordered_json::array();
-  if (!json) std::cout << "device          kind        memory      speed\n" << std::left;
+  if (!json) std::cout << "device          kind        memory      speed\n";
   for (const mx_device_info& device : AvailableDevices()) {
     list.push_back({{"name", device.name},
                     {"kind", device.kind},
                     {"memory_bytes", device.memory_bytes},
                     {"speed", device.speed}});
     if (json) continue;
-    std::cout << std::setw(15) << device.name << ' ' << std::setw(11) << device.kind << ' '
-              << std::setw(12) << HumanBytes(device.memory_bytes) << device.speed << '\n';
+    std::println(std::cout, "{:15} {:11} {:12}{:g}", device.name, device.kind,
+                 HumanBytes(device.memory_bytes), device.speed);
   }
   if (json) std::cout << nlohmann::ordered_json{{"devices", list}} << '\n';
 }
 
 void CheckPlugin(const std::string& plugin, int number, mx_weights weights) {
   const std::string kind = plugin == "cpu" || plugin == "cuda" ? plugin : LoadBackend(plugin);
-  const std::string device = kind + ":" + std::to_string(number);
+  const std::string device = std::format("{}:{}", kind, number);
   const BackendReport report = CheckBackend(device, weights);
   std::cout << report.text << std::flush;
   if (report.failures > 0) {
-    throw std::runtime_error(device + " failed " + std::to_string(report.failures) +
-                             " of the checks");
+    throw std::runtime_error(std::format("{} failed {} of the checks", device, report.failures));
   }
 }
 

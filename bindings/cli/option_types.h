@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <charconv>
 #include <cstdint>
-#include <sstream>
+#include <format>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -23,9 +23,7 @@ Number ParseNumber(std::string_view text, Number min, Number max) {
   Number value{};
   const auto [end, error] = std::from_chars(text.begin(), text.end(), value);
   if (error != std::errc() || end != text.end() || !(value >= min && value <= max)) {
-    std::ostringstream message;
-    message << "'" << typed << "' is not a number from " << min << " to " << max;
-    throw CLI::ValidationError(message.str());
+    throw CLI::ValidationError(std::format("'{}' is not a number from {} to {}", typed, min, max));
   }
   return value;
 }
@@ -70,7 +68,7 @@ template <class Text>
 void AddFileText(CLI::App& command, const std::string& flag, Text& text, const std::string& help) {
   const auto read = [&text](const std::string& path) {
     const std::string contents = TextInput(path).ReadAll();
-    if (contents.empty() || contents.find('\0') != std::string::npos) {
+    if (contents.empty() || contents.contains('\0')) {
       throw std::runtime_error(path + " is empty, or is not UTF-8 text");
     }
     text = contents;

@@ -1,6 +1,7 @@
 #include <csignal>
 #include <filesystem>
 #include <iostream>
+#include <print>
 
 #include "commands.h"
 #include "terminal.h"
@@ -27,7 +28,7 @@ void WriteQuantized(const ModelArguments& model, const QuantizeArguments& argume
     });
   }
   const auto size = static_cast<int64_t>(std::filesystem::file_size(arguments.output));
-  std::cout << "wrote " << HumanBytes(size) << " to " << arguments.output << '\n';
+  std::println(std::cout, "wrote {} to {}", HumanBytes(size), arguments.output);
 }
 
 }  // namespace mx::cli

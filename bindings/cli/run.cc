@@ -1,7 +1,8 @@
 #include <algorithm>
-#include <iomanip>
 #include <iostream>
-#include <limits>
+#include <print>
+#include <ranges>
+#include <utility>
 
 #include <nlohmann/json.hpp>
 
@@ -47,8 +48,8 @@ void Run(const ModelArguments& model_arguments, const RunArguments& arguments) {
     }
     if (OutputIsTerminal()) std::cout << '\n';
     if (token.finish == MX_FINISH_CONTEXT_FULL) {
-      std::cerr << "mx: stopped, as the context of " << session.Tokens().size()
-                << " tokens is full\n";
+      std::println(std::cerr, "mx: stopped, as the context of {} tokens is full",
+                   session.Tokens().size());
     } else if (token.finish == MX_FINISH_MAX_TOKENS && arguments.json_schema) {
       std::cerr << "mx: the token limit cut the JSON short\n";
     }
@@ -63,19 +64,18 @@ void Embed(const ModelArguments& model_arguments, const PromptArguments& prompt,
     Session session(model);
     prompt.Append(text.get(), session);
     const std::vector<float> values = session.Embed(per_token ? MX_POOLING_NONE : MX_POOLING_MEAN);
-    const int64_t width = model.Info().hidden_size;
-    std::vector<std::vector<float>> rows;
-    for (auto row = values.begin(); row != values.end(); row += width)
-      rows.emplace_back(row, row + width);
+    const auto rows = values | std::views::chunk(model.Info().hidden_size) |
+                      std::ranges::to<std::vector<std::vector<float>>>();
     if (json) {
       std::cout << nlohmann::json{{"embedding",
                                    per_token ? nlohmann::json(rows) : nlohmann::json(values)}}
                 << '\n';
       return;
     }
-    std::cout << std::setprecision(std::numeric_limits<float>::max_digits10);
-    for (int64_t i = 0; i < std::ssize(values); ++i) {
-      std::cout << values[i] << ((i + 1) % width == 0 ? '\n' : ' ');
+    for (const std::vector<float>& row : rows) {
+      for (const char* gap = ""; const float value : row)
+        std::print(std::cout, "{}{:.9g}", std::exchange(gap, " "), value);
+      std::cout << '\n';
     }
   });
 }
@@ -97,9 +97,8 @@ void Score(const ModelArguments& model_arguments, const std::vector<int32_t>& so
       std::cout << nlohmann::json{{"logprobs", logprobs}} << '\n';
       return;
     }
-    std::cout << std::setprecision(std::numeric_limits<float>::max_digits10);
-    for (size_t i = 0; i < logprobs.size(); ++i)
-      std::cout << ids[i + 1] << '\t' << logprobs[i] << '\n';
+    for (const auto [id, logprob] : std::views::zip(ids | std::views::drop(1), logprobs))
+      std::println(std::cout, "{}\t{:.9g}", id, logprob);
   });
 }
 
@@ -109,7 +108,8 @@ void Tokenize(const std::string& path, bool parse_control, bool json) {
   const std::vector<int32_t> ids =
       tokenizer.Encode(text, parse_control ? MX_TEXT_PARSE_CONTROL : 0);
   if (json) std::cout << "{\"ids\": [";
-  for (size_t i = 0; i < ids.size(); ++i) std::cout << (i > 0 ? "," : "") << ids[i];
+  for (const char* gap = ""; const int32_t id : ids)
+    std::print(std::cout, "{}{}", std::exchange(gap, ","), id);
   std::cout << (json ? "]}\n" : "\n");
 }
 

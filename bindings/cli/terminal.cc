@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <array>
 #include <cstdlib>
-#include <iomanip>
+#include <format>
 #include <iostream>
-#include <sstream>
+#include <print>
 
 namespace mx::cli {
 namespace {
@@ -16,7 +16,7 @@ std::string Scaled(int64_t count, double step, const std::array<const char*, 5>&
   auto amount = static_cast<double>(count);
   size_t unit = 0;
   for (; amount >= step && unit + 1 < units.size(); ++unit) amount /= step;
-  return Fixed(amount, unit == 0 ? 0 : 1) + units[unit];
+  return std::format("{:.{}f}{}", amount, unit == 0 ? 0 : 1, units[unit]);
 }
 
 }  // namespace
@@ -49,12 +49,6 @@ std::string HumanBytes(int64_t bytes) {
 
 std::string HumanCount(int64_t count) { return Scaled(count, 1000, {"", " K", " M", " B", " T"}); }
 
-std::string Fixed(double value, int decimals) {
-  std::ostringstream text;
-  text << std::fixed << std::setprecision(decimals) << value;
-  return text.str();
-}
-
 ProgressBar::ProgressBar(std::string_view label)
     : label_(label), visible_(isatty(STDERR_FILENO) != 0) {}
 
@@ -68,8 +62,7 @@ void ProgressBar::Show(int64_t done, int64_t total) {
   if (!visible_ || percent == shown_percent_) return;
   shown_percent_ = percent;
   const int64_t filled = std::min(kWidth, percent * kWidth / 100);
-  std::cerr << '\r' << label_ << " [" << std::string(filled, '#')
-            << std::string(kWidth - filled, '.') << "] " << percent << '%' << std::flush;
+  std::print(std::cerr, "\r{} [{:.<{}}] {}%", label_, std::string(filled, '#'), kWidth, percent);
 }
 
 }  // namespace mx::cli

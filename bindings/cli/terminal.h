@@ -18,7 +18,6 @@ std::string ForOutput(std::string_view text);
 // "1.5 GiB", "46.7 B"
 std::string HumanBytes(int64_t bytes);
 std::string HumanCount(int64_t count);
-std::string Fixed(double value, int decimals);
 
 // Drawn on standard error if that is a terminal, and erased at the end.
 class ProgressBar {

@@ -2,6 +2,7 @@
 
 #include <cerrno>
 #include <filesystem>
+#include <format>
 #include <iostream>
 #include <stdexcept>
 #include <system_error>
@@ -22,8 +23,8 @@ std::string TextInput::ReadThrough(int end) {
   std::string text;
   for (int byte = 0; (byte = bytes.sbumpc()) != EOF;) {
     if (text.size() == kMaxTextBytes) {
-      throw std::runtime_error((end == EOF ? name : place()) + " is longer than the limit of " +
-                               std::to_string(kMaxTextBytes) + " bytes");
+      throw std::runtime_error(std::format("{} is longer than the limit of {} bytes",
+                                           end == EOF ? name : place(), kMaxTextBytes));
     }
     text += static_cast<char>(byte);
     if (byte == end) break;
@@ -47,6 +48,6 @@ std::optional<std::string> TextInput::ReadLine() {
 
 std::string TextInput::ReadAll() { return ReadThrough(EOF); }
 
-std::string TextInput::place() const { return path_ + ", line " + std::to_string(line_); }
+std::string TextInput::place() const { return std::format("{}, line {}", path_, line_); }
 
 }  // namespace mx::cli

@@ -1,4 +1,4 @@
-find_package(SWIG 4.4.1 REQUIRED)
+find_package(SWIG 4.5 REQUIRED)
 set(MX_SWIG_DIR ${CMAKE_CURRENT_LIST_DIR})
 
 # mx_generate_wrapper(RESULT LANGUAGE FOLDER [OPTION...])

@@ -1,5 +1,7 @@
 #include "api/conversions.h"
 
+#include <ranges>
+
 #include "api/edge.h"
 #include "api/handles.h"
 #include "backends/cpu/instruction_set.h"
@@ -65,7 +67,8 @@ SamplingSettings ToSampling(const mx_sampling* sampling, const Model& model) {
   SamplingSettings::CheckCounts(given.bias_count, given.stop_token_count, given.stop_string_count);
   const auto tokens = Array(given.bias_tokens, given.bias_count, "bias_tokens");
   const auto values = Array(given.bias_values, given.bias_count, "bias_values");
-  for (size_t i = 0; i < tokens.size(); ++i) settings.biases.push_back({tokens[i], values[i]});
+  for (const auto [token, value] : std::views::zip(tokens, values))
+    settings.biases.push_back({token, value});
   if (given.ignore_eos != 0) settings.stop_tokens.clear();
   for (const int32_t token : Array(given.stop_tokens, given.stop_token_count, "stop_tokens")) {
     settings.stop_tokens.push_back(token);
@@ -83,7 +86,7 @@ SamplingSettings ToSampling(const mx_sampling* sampling, const Model& model) {
 TextOptions ToTextOptions(uint32_t flags) {
   constexpr uint32_t kBosFlags = MX_TEXT_ADD_BOS | MX_TEXT_NO_BOS;
   if ((flags & ~(kBosFlags | MX_TEXT_PARSE_CONTROL)) != 0 || (flags & kBosFlags) == kBosFlags) {
-    Fail(Code::kInvalidArgument, "the text flags ", flags, " are unknown or contradict each other");
+    Fail(Code::kInvalidArgument, "the text flags {} are unknown or contradict each other", flags);
   }
   TextOptions options;
   if ((flags & kBosFlags) != 0) options.add_bos = (flags & MX_TEXT_ADD_BOS) != 0;

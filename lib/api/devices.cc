@@ -55,7 +55,8 @@ mx_error* mx_backend_register(const mx_backend* backend) {
 
 mx_error* mx_backend_load(const char* path, const char** kind) {
   return Guard([&] {
-    const mx_backend& plugin = LoadPlugin(Name(path, "path"));
+    const Path file = Name(path, "path");
+    const mx_backend& plugin = LoadPlugin(file);
     if (kind != nullptr) *kind = plugin.kind;
   });
 }
@@ -70,7 +71,7 @@ mx_error* mx_backend_check(const char* device, int32_t weights, mx_buffer** repo
     options.threads = DefaultThreadCount();
     options.devices = Name(device, "device");
     if (ParseDeviceList(options.devices).size() != 1) {
-      Fail(Code::kInvalidArgument, "'", device, "' is not the name of one device");
+      Fail(Code::kInvalidArgument, "'{}' is not the name of one device", device);
     }
     Hardware hardware(options, std::array{LayoutFor(DType::kF32, options.weights)});
     const ConformanceReport result = CheckConformance(*hardware.OpenFirstDevice(options.weights),

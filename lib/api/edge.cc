@@ -45,8 +45,8 @@ mx_buffer* NewBuffer(std::span<const std::byte> bytes) {
 
 size_t CheckedStructSize(int64_t struct_size, std::string_view name) {
   if (struct_size < 8 || struct_size > kMaxStructSize || struct_size % 4 != 0) {
-    Fail(Code::kInvalidArgument, name, " has a struct_size of ", struct_size,
-         "; start it from MX_INIT");
+    Fail(Code::kInvalidArgument, "{} has a struct_size of {}; start it from MX_INIT", name,
+         struct_size);
   }
   return struct_size;
 }

@@ -35,11 +35,11 @@ mx_error* Guard(const Body& body) noexcept {
 
 template <class T>
 T& Require(T* pointer, std::string_view name) {
-  if (pointer == nullptr) Fail(Code::kInvalidArgument, name, " is NULL");
+  if (pointer == nullptr) Fail(Code::kInvalidArgument, "{} is NULL", name);
   if constexpr (requires { pointer->home; }) {
     if (!pointer->home.IsCurrent()) {
-      Fail(Code::kInvalidArgument, name,
-           " was made before this process was forked; load the model again in the child");
+      Fail(Code::kInvalidArgument,
+           "{} was made before this process was forked; load the model again in the child", name);
     }
   }
   return *pointer;
@@ -54,7 +54,7 @@ void FreeAtHome(Handle* handle) {
 
 template <class T>
 std::span<T> Array(T* data, int64_t count, std::string_view name) {
-  if (count < 0) Fail(Code::kInvalidArgument, name, " has a negative length");
+  if (count < 0) Fail(Code::kInvalidArgument, "{} has a negative length", name);
   return {count > 0 ? &Require(data, name) : nullptr, static_cast<size_t>(count)};
 }
 
@@ -70,7 +70,7 @@ inline std::string_view Name(const char* text, std::string_view name) {
 template <class Enum>
 Enum CheckedEnum(int32_t value, Enum last, std::string_view name) {
   if (value < 0 || value > static_cast<int32_t>(last)) {
-    Fail(Code::kInvalidArgument, name, " has the unknown value ", value);
+    Fail(Code::kInvalidArgument, "{} has the unknown value {}", name, value);
   }
   return static_cast<Enum>(value);
 }
@@ -87,7 +87,7 @@ Struct ReadStruct(const Struct* given, std::string_view name) {
   const auto* bytes = reinterpret_cast<const char*>(given);
   const size_t known = std::min(size, sizeof copy);
   if (std::any_of(bytes + known, bytes + size, [](char byte) { return byte != 0; })) {
-    Fail(Code::kUnsupported, name, " sets a field from a later version of mx");
+    Fail(Code::kUnsupported, "{} sets a field from a later version of mx", name);
   }
   std::memcpy(&copy, given, known);
   return copy;

@@ -12,7 +12,7 @@ void SetIndices(const int32_t* indices, int64_t count, std::string_view name,
                 google::protobuf::RepeatedField<int32_t>& field) {
   const std::span<const int32_t> given = Array(indices, count, name);
   if (indices != nullptr && given.empty()) {
-    Fail(Code::kInvalidArgument, name, " is an empty list; pass NULL to mean all");
+    Fail(Code::kInvalidArgument, "{} is an empty list; pass NULL to mean all", name);
   }
   field.Assign(given.begin(), given.end());
 }

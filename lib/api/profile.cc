@@ -26,8 +26,9 @@ std::vector<PlanTarget> ToTargets(const mx_plan_options* options, const Profile&
   if (given.speeds == nullptr && given.transfer_costs == nullptr) return targets;
 
   if (given.device_count != std::ssize(targets)) {
-    Fail(Code::kInvalidArgument, "speeds or transfer costs are given for ", given.device_count,
-         " devices, but the plan is for ", targets.size(), ": ",
+    Fail(Code::kInvalidArgument,
+         "speeds or transfer costs are given for {} devices, but the plan is for {}: {}",
+         given.device_count, targets.size(),
          JoinNames(targets, [](const PlanTarget& target) { return target.name; }));
   }
   for (size_t i = 0; i < targets.size(); ++i) {
@@ -85,7 +86,7 @@ mx_error* mx_profile_get_pairs(const mx_profile* profile, int64_t index, int64_t
   return Guard([&] {
     const std::vector<int64_t> matrix = Of(profile).PairMatrix(index);
     if (count != std::ssize(matrix)) {
-      Fail(Code::kInvalidArgument, "count is ", count, ", but the matrix has ", matrix.size());
+      Fail(Code::kInvalidArgument, "count is {}, but the matrix has {}", count, matrix.size());
     }
     std::ranges::copy(matrix, Array(tokens, count, "tokens").begin());
   });

@@ -165,8 +165,8 @@ mx_error* mx_session_get_trace(mx_session* session, int64_t position, int64_t co
     const std::span<float> out_weights = Array(weights, count, "weights");
     const std::span<const Choice> choices = s.Trace(position);
     if (count != std::ssize(choices)) {
-      Fail(Code::kInvalidArgument, "count is ", count, ", but a token has ", choices.size(),
-           " choices");
+      Fail(Code::kInvalidArgument, "count is {}, but a token has {} choices", count,
+           choices.size());
     }
     std::ranges::transform(choices, out_experts.begin(), &Choice::expert);
     std::ranges::transform(choices, out_weights.begin(), &Choice::weight);

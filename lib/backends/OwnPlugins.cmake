@@ -1,6 +1,5 @@
 # The CUDA and Gloo plugins, which go in mx/ beside libmx.
 include(${CMAKE_CURRENT_LIST_DIR}/cuda/Toolkit.cmake)
-option(MX_WITH_GLOO "Build the plugin that connects ranks" ON)
 
 # Plugins and ranks must agree with libmx on these files, so they compare a digest of them.
 set(seams backends/backend.h backends/collective.h backends/expert_device.h backends/gpu.h
@@ -27,7 +26,6 @@ function(mx_add_plugin target folder)
 endfunction()
 
 if(MX_WITH_GLOO)
-  mx_import(gloo gloo src/gloo)
   mx_add_plugin(mx_gloo ${PROJECT_BINARY_DIR}/lib/mx backends/gloo/mesh.cc)
   target_link_libraries(mx_gloo PRIVATE deps::gloo)
   add_dependencies(mx mx_gloo)

@@ -3,9 +3,12 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <format>
 #include <future>
+#include <mdspan>
 #include <numbers>
 #include <random>
+#include <ranges>
 #include <vector>
 
 #include "backends/layout.h"
@@ -33,8 +36,11 @@ std::vector<double> Times(const MatrixSource& matrix, const MatrixSource& bias,
   std::vector<float> start(matrix.rows);
   if (bias) bias.ReadAsFloats(start.data());
   std::vector<double> y(start.begin(), start.end());
-  for (int64_t i = 0; i < matrix.size(); ++i)
-    y[i / matrix.columns] += values[i] * x[i % matrix.columns];
+  const std::mdspan weights(values.data(), matrix.rows, matrix.columns);
+  for (int64_t row = 0; row < matrix.rows; ++row) {
+    for (int64_t column = 0; column < matrix.columns; ++column)
+      y[row] += weights[row, column] * x[column];
+  }
   return y;
 }
 
@@ -182,13 +188,13 @@ class Bench {
                int64_t row) const {
     double error = 0;
     double length = 0;
-    for (size_t i = 0; i < actual.size(); ++i) {
-      error += std::pow(actual[i] - expected[i], 2);
-      length += std::pow(expected[i], 2);
+    for (const auto [got, wanted] : std::views::zip(actual, expected)) {
+      error += std::pow(got - wanted, 2);
+      length += std::pow(wanted, 2);
     }
     if (std::isnan(length) || error <= tolerance_ * tolerance_ * length) return;
-    Fail(Code::kDevice, "row ", row, " of task ", task, " has a relative error of ",
-         std::sqrt(error / length), "; the limit is ", tolerance_);
+    Fail(Code::kDevice, "row {} of task {} has a relative error of {}; the limit is {}", row, task,
+         std::sqrt(error / length), tolerance_);
   }
 
   ExpertDevice& device_;
@@ -272,18 +278,18 @@ constexpr Check kChecks[] = {
 ConformanceReport CheckConformance(ExpertDevice& device, Backend& backend, WeightFormat format) {
   ConformanceReport report;
   const auto fail = [&](const Check& check, std::string_view reason) {
-    report.text += Concat("FAILED   ", check.name, ": ", reason, "\n");
+    report.text += std::format("FAILED   {}: {}\n", check.name, reason);
     ++report.failures;
   };
   for (const Check& check : kChecks) {
     try {
       Bench bench(device, backend, format, check.hidden, check.inner, check.activation);
       check.run(bench);
-      report.text += Concat("ok       ", check.name, "\n");
+      report.text += std::format("ok       {}\n", check.name);
     } catch (const Unsupported&) {
       const std::string reason =
-          Concat("the device refuses such experts of ", check.hidden, " x ", check.inner);
-      if (check.optional) report.text += Concat("skipped  ", check.name, ": ", reason, "\n");
+          std::format("the device refuses such experts of {} x {}", check.hidden, check.inner);
+      if (check.optional) report.text += std::format("skipped  {}: {}\n", check.name, reason);
       if (!check.optional) fail(check, reason);
     } catch (const Error& error) {
       fail(check, error.what());

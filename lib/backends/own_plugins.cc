@@ -11,11 +11,11 @@ namespace {
 const void* LoadOwnPlugin(std::string_view file, std::string_view purpose) {
   const std::optional<std::string> chosen = Environment("MX_PLUGIN_DIR");
   const Path path = Within(chosen ? Path(*chosen) : OwnLibraryFolder() / "mx", file);
-  if (!Exists(path)) Fail(Code::kNotFound, purpose, " need ", path.string(), ", which is missing");
+  if (!Exists(path)) Fail(Code::kNotFound, "{} need {}, which is missing", purpose, path.string());
   const auto entry =
       reinterpret_cast<decltype(&mx_own_plugin)>(LoadFunction(path, "mx_own_plugin"));
   const void* plugin = entry(MX_PLUGIN_BUILD);
-  if (plugin == nullptr) Fail(Code::kUnsupported, path.string(), " is from another build of mx");
+  if (plugin == nullptr) Fail(Code::kUnsupported, "{} is from another build of mx", path.string());
   return plugin;
 }
 

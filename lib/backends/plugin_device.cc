@@ -1,6 +1,7 @@
 #include "backends/plugin_device.h"
 
 #include <exception>
+#include <format>
 #include <vector>
 
 #include "backends/plugin_registry.h"
@@ -61,7 +62,7 @@ class ExpertView : Pinned {
     const MatrixSource& source = matrix.source;
     try {
       if (first < 0 || count < 0 || count > source.rows - first || out == nullptr) {
-        Fail(Code::kDevice, "a plugin asked for ", count, " rows from row ", first, " of ",
+        Fail(Code::kDevice, "a plugin asked for {} rows from row {} of {}", count, first,
              source.rows);
       }
       source.Slice(first, count).ReadAsFloats(out);
@@ -117,7 +118,7 @@ class PluginDevice : public ExpertDevice {
       expert->loaded = status == 0;
       view.ThrowIfReadFailed();
       CheckPluginCall(status, error, info().name,
-                      Concat("load expert ", source.index, " of layer ", source.layer));
+                      std::format("load expert {} of layer {}", source.index, source.layer));
       loaded.push_back(expert);
       progress(source.matrices.bytes());
     }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <ranges>
 #include <tuple>
 #include <vector>
 
@@ -277,9 +278,10 @@ void CheckAgainst(Backend& reference, Backend& tested, std::string_view name,
       for (size_t i = 0; i < expected.size(); ++i) {
         const double error = RelativeError(actual[i], expected[i]);
         if (error <= kTolerance) continue;
-        Fail(Code::kDevice, name, " failed its self-check: in ", operation.name, " (result ", i,
-             ", ", LayoutName(layout), " weights) it differs from the CPU by ", error,
-             " of the result's length");
+        Fail(Code::kDevice,
+             "{} failed its self-check: in {} (result {}, {} weights) it differs from the CPU by "
+             "{} of the result's length",
+             name, operation.name, i, LayoutName(layout), error);
       }
     }
   }
@@ -288,9 +290,9 @@ void CheckAgainst(Backend& reference, Backend& tested, std::string_view name,
 double RelativeError(std::span<const float> actual, std::span<const float> expected) {
   double error = 0;
   double length = 0;
-  for (size_t i = 0; i < actual.size(); ++i) {
-    error += std::pow(double{actual[i]} - expected[i], 2);
-    length += std::pow(expected[i], 2);
+  for (const auto [got, wanted] : std::views::zip(actual, expected)) {
+    error += std::pow(double{got} - wanted, 2);
+    length += std::pow(wanted, 2);
   }
   return error == 0 ? 0 : std::sqrt(error / length);
 }

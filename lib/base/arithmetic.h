@@ -18,7 +18,7 @@ constexpr int64_t RoundUp(int64_t value, int64_t multiple) {
 inline int64_t CheckedProduct(int64_t a, int64_t b) {
   int64_t product = 0;
   if (__builtin_mul_overflow(a, b, &product)) {
-    Fail(Code::kBadFile, "the size ", a, " x ", b, " overflows 64 bits");
+    Fail(Code::kBadFile, "the size {} x {} overflows 64 bits", a, b);
   }
   return product;
 }

@@ -16,4 +16,8 @@ std::string WithNulEscaped(const std::string& message) {
 Error::Error(Code code, const std::string& message)
     : std::runtime_error(WithNulEscaped(message)), code_(code) {}
 
+void FailFormatted(Code code, std::string_view format, std::format_args arguments) {
+  throw Error(code, std::vformat(format, arguments));
+}
+
 }  // namespace mx

@@ -1,10 +1,11 @@
 #pragma once
 
 #include <cstdint>
-#include <locale>
-#include <sstream>
+#include <format>
+#include <functional>
 #include <stdexcept>
 #include <string>
+#include <string_view>
 
 namespace mx {
 
@@ -34,31 +35,27 @@ class Error : public std::runtime_error {
   Code code_;
 };
 
-// Prints the parts one after another, whatever the host's locale.
-template <class... Parts>
-std::string Concat(const Parts&... parts) {
-  std::ostringstream text;
-  text.exceptions(std::ios::badbit);  // or running out of memory would cut the text short
-  text.imbue(std::locale::classic());
-  (text << ... << parts);
-  return text.str();
-}
+[[noreturn]] void FailFormatted(Code code, std::string_view format, std::format_args arguments);
 
-template <class... Parts>
-[[noreturn]] void Fail(Code code, const Parts&... parts) {
-  throw Error(code, Concat(parts...));
+// Throws an Error whose message is made as by std::format. It stays out of line, so that callers'
+// stack frames stay small.
+template <class... Arguments>
+[[noreturn, gnu::noinline]] void Fail(Code code, std::format_string<const Arguments&...> format,
+                                      const Arguments&... arguments) {
+  FailFormatted(code, format.get(), std::make_format_args(arguments...));
 }
 
 inline void CheckIndex(int64_t index, int64_t count, const char* noun) {
   if (index >= 0 && index < count) return;
-  Fail(Code::kInvalidArgument, "there is no ", noun, " ", index, ": the count is ", count);
+  Fail(Code::kInvalidArgument, "there is no {} {}: the count is {}", noun, index, count);
 }
 
 // "a, b, c", for messages that list what is allowed.
-template <class Range, class Name>
-std::string JoinNames(const Range& items, Name name, const char* separator = ", ") {
+template <class Range, class Name = std::identity>
+std::string JoinNames(const Range& items, Name name = {}, std::string_view separator = ", ") {
   std::string text;
-  for (const auto& item : items) text += Concat(text.empty() ? "" : separator, name(item));
+  for (const auto& item : items)
+    text += std::format("{}{}", text.empty() ? "" : separator, std::invoke(name, item));
   return text;
 }
 

@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <cerrno>
 #include <cstdio>
+#include <format>
 #include <mutex>
 #include <random>
 #include <system_error>
@@ -21,7 +22,7 @@ namespace {
 
 [[noreturn]] void FailWithErrno(std::string_view action, std::string_view name) {
   const int number = errno;
-  Fail(number == ENOENT ? Code::kNotFound : Code::kIo, "cannot ", action, " ", name, ": ",
+  Fail(number == ENOENT ? Code::kNotFound : Code::kIo, "cannot {} {}: {}", action, name,
        std::generic_category().message(number));
 }
 
@@ -65,7 +66,8 @@ struct File::Descriptor : mx::Pinned {
   // be shared with the caller, so this takes a new one.
   int Direct() const {
     std::call_once(direct_tried, [&] {
-      direct = open(Concat("/proc/self/fd/", number).c_str(), O_RDONLY | O_CLOEXEC | O_DIRECT);
+      direct =
+          open(std::format("/proc/self/fd/{}", number).c_str(), O_RDONLY | O_CLOEXEC | O_DIRECT);
     });
     return direct;
   }
@@ -80,24 +82,24 @@ struct File::Descriptor : mx::Pinned {
 File::File(const Path& path) : name_(path.string()) {
   if (std::error_code ignored;
       Exists(path) && status(path, ignored).type() == std::filesystem::file_type::not_found) {
-    Fail(Code::kNotFound, name_, " is a link to ", read_symlink(path, ignored).string(),
-         ", which is missing");
+    Fail(Code::kNotFound, "{} is a link to {}, which is missing", name_,
+         read_symlink(path, ignored).string());
   }
   Adopt([&] { return open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK); });
   if (StartsWith("version https://git-lfs")) {
-    Fail(Code::kBadFile, name_, " is a Git LFS pointer, not the file; run `git lfs pull`");
+    Fail(Code::kBadFile, "{} is a Git LFS pointer, not the file; run `git lfs pull`", name_);
   }
 }
 
-File::File(int descriptor) : name_(Concat("descriptor ", descriptor)) {
+File::File(int descriptor) : name_(std::format("descriptor {}", descriptor)) {
   Adopt([&] { return fcntl(descriptor, F_DUPFD_CLOEXEC, 0); });
 }
 
 File::File(const File& whole, int64_t offset, int64_t size, std::string name)
     : name_(std::move(name)), descriptor_(whole.descriptor_), size_(size) {
   if (offset < 0 || size < 0 || size > whole.size_ - offset) {
-    Fail(Code::kInvalidArgument, size, " bytes at offset ", offset, " are not within ", whole.name_,
-         ", which has ", whole.size_);
+    Fail(Code::kInvalidArgument, "{} bytes at offset {} are not within {}, which has {}", size,
+         offset, whole.name_, whole.size_);
   }
   start_ = whole.start_ + offset;
 }
@@ -108,7 +110,7 @@ void File::Adopt(FunctionRef<int()> open_descriptor) {
   if (descriptor->number < 0) FailWithErrno("open", name_);
   descriptor->when_opened = Status(descriptor->number, name_);
   if (!S_ISREG(descriptor->when_opened.st_mode)) {
-    Fail(Code::kBadFile, name_, " is not a regular file");
+    Fail(Code::kBadFile, "{} is not a regular file", name_);
   }
   size_ = descriptor->when_opened.st_size;
   descriptor_ = descriptor;
@@ -139,19 +141,20 @@ void File::ReadAtLeast(int descriptor, int64_t position, std::span<std::byte> ou
     const ssize_t count = pread(descriptor, out.data() + done, out.size() - done, position + done);
     if (count < 0 && errno == EINTR) continue;
     if (count < 0) FailWithErrno("read", name_);
-    if (count == 0) Fail(Code::kIo, name_, " ends early, before byte ", position + done - start_);
+    if (count == 0)
+      Fail(Code::kIo, "{} ends early, before byte {}", name_, position + done - start_);
     done += count;
   }
   const struct stat now = Status(descriptor_->number, name_);
   const struct stat& then = descriptor_->when_opened;
   if (now.st_size != then.st_size || ModifiedNs(now) != ModifiedNs(then)) {
-    Fail(Code::kIo, name_, " has changed since it was opened");
+    Fail(Code::kIo, "{} has changed since it was opened", name_);
   }
 }
 
 std::string File::ReadAll(int64_t max_bytes) const {
   if (size_ > max_bytes) {
-    Fail(Code::kBadFile, name_, " has ", size_, " bytes; the limit is ", max_bytes);
+    Fail(Code::kBadFile, "{} has {} bytes; the limit is {}", name_, size_, max_bytes);
   }
   std::string contents(size_, '\0');
   ReadAt(0, std::as_writable_bytes(std::span(contents)));
@@ -176,9 +179,9 @@ void WriteFileAtomically(const Path& path, FunctionRef<void(AppendBytes)> write)
   struct stat old{};
   const bool replacing = stat(target.c_str(), &old) == 0;
   if (replacing && !S_ISREG(old.st_mode)) {
-    Fail(Code::kIo, "cannot write ", path.string(), ": it is not a regular file");
+    Fail(Code::kIo, "cannot write {}: it is not a regular file", path.string());
   }
-  const std::string draft = Concat(target.string(), ".", std::random_device()(), ".tmp");
+  const std::string draft = std::format("{}.{}.tmp", target.string(), std::random_device()());
   const int descriptor = open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
   if (descriptor < 0) FailWithErrno("write", path.string());
   try {

@@ -1,5 +1,7 @@
 #include "base/folder.h"
 
+#include <format>
+
 #include "base/error.h"
 
 namespace mx {
@@ -18,7 +20,7 @@ class DiskFolder : public Folder {
 }  // namespace
 
 Json Folder::ReadJsonIfPresent(std::string_view file) const {
-  return Has(file) ? Json::Read(*Open(file)) : Json::Parse("null", Concat(name_, "/", file));
+  return Has(file) ? Json::Read(*Open(file)) : Json::Null(std::format("{}/{}", name_, file));
 }
 
 std::shared_ptr<const Folder> OpenDiskFolder(const Path& path) {

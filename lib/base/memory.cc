@@ -9,6 +9,7 @@
 #include <array>
 #include <cmath>
 #include <cstring>
+#include <format>
 #include <new>
 
 #include "base/error.h"
@@ -29,7 +30,7 @@ Buffer::Buffer(int64_t bytes) {
     std::memset(memory, 0, bytes);
   } else {
     memory = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (memory == MAP_FAILED) Fail(Code::kOutOfMemory, "cannot allocate ", FormatBytes(bytes));
+    if (memory == MAP_FAILED) Fail(Code::kOutOfMemory, "cannot allocate {}", FormatBytes(bytes));
     madvise(memory, bytes, MADV_HUGEPAGE);
   }
   memory_ = {static_cast<std::byte*>(memory), Release{bytes}};
@@ -62,15 +63,15 @@ int64_t MemoryBudget::Spare() const {
 }
 
 void MemoryBudget::Check(int64_t bytes, std::string_view purpose) const {
-  const auto require = [&](int64_t free, const auto&... what) {
+  const auto require = [&](int64_t free, std::string_view what) {
     if (bytes > free) free += lesser_cache_.idle_bytes() + cache_.idle_bytes();
     if (bytes <= free) return;
-    Fail(Code::kOutOfMemory, purpose, " needs ", FormatBytes(bytes), ", but only ",
-         FormatBytes(free), what...);
+    Fail(Code::kOutOfMemory, "{} needs {}, but only {} of {}", purpose, FormatBytes(bytes),
+         FormatBytes(free), what);
   };
   if (limit_ > 0 && bytes > limit_ - used_)
-    require(limit_ - used_, " of the memory limit of ", FormatBytes(limit_), " is free");
-  if (bytes >= kMapFromBytes) require(AvailableMemory(), " of memory is available");
+    require(limit_ - used_, std::format("the memory limit of {} is free", FormatBytes(limit_)));
+  if (bytes >= kMapFromBytes) require(AvailableMemory(), "memory is available");
 }
 
 void MemoryBudget::Reclaim(const Cache& cache, int64_t wanted_use) const {
@@ -113,7 +114,7 @@ std::string FormatBytes(int64_t bytes) {
   auto amount = static_cast<double>(bytes);
   size_t unit = 0;
   for (; amount >= 1024 && unit + 1 < kUnits.size(); ++unit) amount /= 1024;
-  return Concat(std::round(amount * 10) / 10, " ", kUnits[unit]);
+  return std::format("{:g} {}", std::round(amount * 10) / 10, kUnits[unit]);
 }
 
 }  // namespace mx

@@ -6,10 +6,11 @@
 #include <algorithm>
 #include <cstdio>
 #include <cstdlib>
+#include <format>
 #include <limits>
 #include <memory>
+#include <ranges>
 #include <set>
-#include <sstream>
 #include <string_view>
 #include <thread>
 
@@ -39,18 +40,24 @@ std::optional<int64_t> NumberAfter(const std::string& text, std::string_view lab
   return end == start || number < 0 ? std::nullopt : std::optional(number);
 }
 
+auto Split(std::string_view text, char separator) {
+  return text | std::views::split(separator) |
+         std::views::transform([](auto part) { return std::string_view(part); });
+}
+
 // The process's control group and its ancestors, each of which may set a limit. Version 1 keeps
 // a tree for each controller; version 2 has one, listed with no controller's name.
 std::vector<Path> ControlGroups(const Path& root, const std::string& controller) {
   std::vector<Path> groups;
-  std::istringstream lines(ReadKernelFile(root / "proc/self/cgroup"));
-  lines.exceptions(std::ios::badbit);
-  for (std::string id, names, group; std::getline(lines, id, ':') &&
-                                     std::getline(lines, names, ':') &&
-                                     std::getline(lines, group);) {
-    if (!names.empty() && ("," + names + ",").find("," + controller + ",") == std::string::npos) {
-      continue;
-    }
+  const std::string lines = ReadKernelFile(root / "proc/self/cgroup");
+  for (const std::string_view line : Split(lines, '\n')) {
+    // "id:controllers:group"
+    const size_t first = line.find(':');
+    const size_t second = line.find(':', first + 1);
+    if (second == std::string_view::npos) continue;
+    const std::string_view names = line.substr(first + 1, second - first - 1);
+    const std::string_view group = line.substr(second + 1);
+    if (!names.empty() && !std::ranges::contains(Split(names, ','), controller)) continue;
     groups.push_back(root / (names.empty() ? "sys/fs/cgroup" : "sys/fs/cgroup/" + controller));
     for (const Path& part : Path(group).relative_path()) groups.push_back(groups.back() / part);
   }
@@ -102,9 +109,8 @@ std::vector<int> AllowedCpus() {
 // "0-3,8"
 std::set<int> ParseList(const std::string& text) {
   std::set<int> numbers;
-  std::istringstream ranges(text);
-  ranges.exceptions(std::ios::badbit);
-  for (std::string range; std::getline(ranges, range, ',');) {
+  for (const std::string_view part : Split(text, ',')) {
+    const std::string range(part);
     const auto first = NumberAfter(range);
     if (!first) continue;
     const int64_t last = NumberAfter(range, "-").value_or(*first);
@@ -121,7 +127,7 @@ int DefaultThreadCount(const Path& root) {
   std::set<int64_t> cores;
   for (const int cpu : AllowedCpus()) {
     const Path siblings =
-        root / Concat("sys/devices/system/cpu/cpu", cpu, "/topology/thread_siblings_list");
+        root / std::format("sys/devices/system/cpu/cpu{}/topology/thread_siblings_list", cpu);
     cores.insert(NumberAfter(ReadKernelFile(siblings)).value_or(cpu));
   }
   return static_cast<int>(std::max<int64_t>(1, std::min(std::ssize(cores), CpuQuota(root))));
@@ -147,7 +153,7 @@ std::vector<NumaNode> NumaNodes(const Path& root) {
   const Path folder = root / "sys/devices/system/node";
   std::vector<NumaNode> nodes;
   for (const int id : ParseList(ReadKernelFile(folder / "online"))) {
-    const Path node = folder / Concat("node", id);
+    const Path node = folder / std::format("node{}", id);
     const std::set<int> own = ParseList(ReadKernelFile(node / "cpulist"));
     std::vector<int> cpus = AllowedCpus();
     std::erase_if(cpus, [&](int cpu) { return !own.contains(cpu); });

@@ -43,7 +43,7 @@ std::thread StartThread(std::function<void()> body, std::span<const int> cpus) {
     }
     return thread;
   } catch (const std::system_error& error) {
-    Fail(Code::kOutOfMemory, "cannot start a thread: ", error.what());
+    Fail(Code::kOutOfMemory, "cannot start a thread: {}", error.what());
   }
 }
 

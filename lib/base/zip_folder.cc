@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cerrno>
 #include <exception>
+#include <format>
 #include <map>
 #include <new>
 #include <utility>
@@ -103,15 +104,16 @@ Members ListMembers(const File& archive) {
     cursor.ThrowIfReadFailed();
     if (sound) return;
     if (errno == ENOMEM) throw std::bad_alloc();
-    Fail(Code::kBadFile, archive.name(),
-         " is cut short or damaged: its ZIP directory cannot be read; download it again");
+    Fail(Code::kBadFile,
+         "{} is cut short or damaged: its ZIP directory cannot be read; download it again",
+         archive.name());
   };
   zlib_filefunc64_def callbacks = cursor.Callbacks();
   const std::unique_ptr<void, int (*)(unzFile)> zip(unzOpen2_64("", &callbacks), unzClose);
   unz_global_info64 whole{};
   check(zip && HasEndRecord(archive) && unzGetGlobalInfo64(zip.get(), &whole) == UNZ_OK);
   if (whole.number_entry > kMaxMembers) {
-    Fail(Code::kBadFile, archive.name(), " has more members than the limit of ", kMaxMembers);
+    Fail(Code::kBadFile, "{} has more members than the limit of {}", archive.name(), kMaxMembers);
   }
 
   Members members;
@@ -153,18 +155,22 @@ class ZipFolder : public Folder {
         members_(ListMembers(*archive_)),
         top_(SharedTopFolder(members_)) {}
 
-  bool Has(std::string_view file) const override { return members_.contains(Concat(top_, file)); }
+  bool Has(std::string_view file) const override {
+    return members_.contains(std::format("{}{}", top_, file));
+  }
 
   std::shared_ptr<const File> Open(std::string_view file) const override {
-    const auto found = members_.find(Concat(top_, file));
-    if (found == members_.end()) Fail(Code::kNotFound, name(), " has no member ", file);
+    const auto found = members_.find(std::format("{}{}", top_, file));
+    if (found == members_.end()) Fail(Code::kNotFound, "{} has no member {}", name(), file);
     const Member& member = found->second;
     if (!member.plain) {
-      Fail(Code::kUnsupported, name(), ": ", file, " is compressed or encrypted; mx reads members",
-           " in place, so make the archive with `zip -0`");
+      Fail(Code::kUnsupported,
+           "{}: {} is compressed or encrypted; mx reads members in place, so make the archive with "
+           "`zip -0`",
+           name(), file);
     }
     return std::make_shared<const File>(*archive_, member.offset, member.size,
-                                        Concat(name(), "/", file));
+                                        std::format("{}/{}", name(), file));
   }
 
  private:

@@ -7,7 +7,7 @@ namespace mx::chat {
 void Budget::Spend(int64_t steps) {
   spent_ += steps;
   if (spent_ <= max_steps_) return;
-  Fail(Code::kInvalidArgument, "it passes the limit of ", max_steps_, " steps");
+  Fail(Code::kInvalidArgument, "it passes the limit of {} steps", max_steps_);
 }
 
 Value Budget::SpendOn(Value value) {

@@ -7,6 +7,8 @@
 #include <ctime>
 #include <iomanip>
 #include <optional>
+#include <ranges>
+#include <sstream>
 
 #include "base/error.h"
 #include "chat/strings.h"
@@ -48,14 +50,14 @@ using Builtins = std::map<std::string_view, Value (*)(Use&)>;
 Value RunBuiltin(const Builtins& table, std::string_view noun, std::string_view name, Use use) {
   const auto found = table.find(name);
   if (found == table.end()) {
-    Fail(Code::kUnsupported, "mx does not support the ", noun, " '", name.substr(0, 80), "'");
+    Fail(Code::kUnsupported, "mx does not support the {} '{}'", noun, name.substr(0, 80));
   }
   use.budget.Spend(2 + std::ssize(use.arguments.listed));
   for (const Value& argument : use.arguments.listed) use.budget.SpendOn(argument);
   for (const auto& argument : use.arguments.named) use.budget.SpendOn(argument.second);
   const Value result = found->second(use);
   if (use.names_read < use.arguments.named.size()) {
-    Fail(Code::kUnsupported, "mx does not support the ", noun, " '", name, "' with ",
+    Fail(Code::kUnsupported, "mx does not support the {} '{}' with {}", noun, name,
          JoinNames(use.arguments.named, [](const auto& named) { return named.first.bytes(); }));
   }
   return use.budget.SpendOn(result);
@@ -223,10 +225,10 @@ Value Indent(Use& use) {
   const bool blank = use(2, "blank").IsTrue();
   Text text;
   const List lines = SplitText(use.subject.text(), "\n", -1, use.budget);
-  for (size_t i = 0; i < lines.size(); ++i) {
+  for (const auto& [i, line] : std::views::enumerate(lines)) {
     if (i > 0) text.Append("\n");
-    if (i == 0 ? first : blank || lines[i].IsTrue()) text.Append(margin);
-    text.Append(lines[i].text());
+    if (i == 0 ? first : blank || line.IsTrue()) text.Append(margin);
+    text.Append(line.text());
   }
   return text;
 }
@@ -311,7 +313,7 @@ Value Range(Use& use) {
   List numbers;
   for (int64_t at = has_start ? use(0).integer() : 0; step < 0 ? at > stop : at < stop;) {
     if (std::ssize(numbers) == kMaxRange) {
-      Fail(Code::kInvalidArgument, "a range is longer than the limit of ", kMaxRange);
+      Fail(Code::kInvalidArgument, "a range is longer than the limit of {}", kMaxRange);
     }
     numbers.emplace_back(at);
     if (__builtin_add_overflow(at, step, &at)) break;
@@ -333,8 +335,11 @@ Value FormatNow(Use& use) {
   std::tm local{};
   localtime_r(&now, &local);
   use.budget.Spend(100 + 2 * std::ssize(format));
-  return Text(Concat(std::put_time(&local, format.bytes().c_str())),
-              format.OriginOf(0, format.size()));
+  std::ostringstream date;
+  date.exceptions(std::ios::badbit);  // or running out of memory would cut the text short
+  date.imbue(std::locale::classic());
+  date << std::put_time(&local, format.bytes().c_str());
+  return Text(std::move(date).str(), format.OriginOf(0, format.size()));
 }
 
 }  // namespace
@@ -463,7 +468,7 @@ Value CallMethod(std::string_view name, const Value& subject, const Arguments& a
   };
   static const auto& of_others = *new Builtins;
   if (budget.SpendOn(subject).IsAbsent()) {
-    Fail(Code::kInvalidArgument, "a value that is ", subject.KindName(), " has no '", name, "'");
+    Fail(Code::kInvalidArgument, "a value that is {} has no '{}'", subject.KindName(), name);
   }
   const Builtins& methods = subject.Is(Kind::kString) ? of_strings
                             : subject.Is(Kind::kDict) ? of_dicts
@@ -477,7 +482,8 @@ Value CallFunction(std::string_view name, const Arguments& arguments, Budget& bu
       {"namespace", MakeDict},
       {"raise_exception",
        [](Use& use) -> Value {
-         Fail(Code::kInvalidArgument, Printable(ToText(use(0, "message")).bytes().substr(0, 1000)));
+         Fail(Code::kInvalidArgument, "{}",
+              Printable(ToText(use(0, "message")).bytes().substr(0, 1000)));
        }},
       {"range", Range},
       {"strftime_now", FormatNow},

@@ -1,6 +1,7 @@
 #include "chat/call_format.h"
 
 #include <algorithm>
+#include <format>
 
 #include "base/error.h"
 #include "chat/strings.h"
@@ -110,7 +111,7 @@ Value CallSchema(const Request& request, bool as_list) {
   Dict definitions;
   List choices;
   for (const Value& function : request.demanded) {
-    const std::string key = Concat("arguments", choices.size());
+    const std::string key = std::format("arguments{}", choices.size());
     const std::string place = "#/$defs/" + key;
     definitions.Set(Text(key), Relocate(ArgumentSchema(function), place));
     choices.emplace_back(ClosedObject(
@@ -138,11 +139,11 @@ const CallFormat* RecognizeCalls(std::string_view template_source) {
 
 void RejectCalls(std::string_view template_source) {
   const std::string_view name = NameOtherFormat(template_source);
-  Fail(Code::kUnsupported, "the request uses tools, but the chat template ",
-       !name.empty()                  ? Concat("writes calls in the ", name, " format")
+  Fail(Code::kUnsupported,
+       "the request uses tools, but the chat template {}; mx reads these formats: {}",
+       !name.empty()                  ? std::format("writes calls in the {} format", name)
        : Has(template_source, "tool") ? "writes calls in an unknown format"
                                       : "has no place for them",
-       "; mx reads these formats: ",
        JoinNames(KnownFormats(), [](const CallFormat& format) { return format.name; }));
 }
 
@@ -153,8 +154,9 @@ DemandedCall DemandCall(const CallFormat& format, const Request& request) {
   const Value& first = request.demanded[0];
   const Value schema =
       named ? ArgumentSchema(first) : CallSchema(request, format.shape == Shape::kList);
-  return {Concat(format.opening, named ? first["name"].bytes() : "", format.after_name),
-          WriteJson(schema).bytes()};
+  return {
+      std::format("{}{}{}", format.opening, named ? first["name"].bytes() : "", format.after_name),
+      WriteJson(schema).bytes()};
 }
 
 bool IsCallId(std::string_view id) {

@@ -1,5 +1,6 @@
 #include "chat/chat.h"
 
+#include <format>
 #include <optional>
 
 #include "base/error.h"
@@ -25,7 +26,7 @@ class WriterOrFault {
   }
 
   const PromptWriter& Get() const {
-    if (!writer_) Fail(code_, fault_);
+    if (!writer_) Fail(code_, "{}", fault_);
     return *writer_;
   }
 
@@ -62,7 +63,8 @@ class ModelChatFormat final : public ChatFormat {
 };
 
 void NameToken(TokenSettings& settings, std::string_view role, int32_t id) {
-  settings.names.Set(Text(Concat(role, "_token")), Text(settings.tokenizer->piece(id).bytes));
+  settings.names.Set(Text(std::format("{}_token", role)),
+                     Text(settings.tokenizer->piece(id).bytes));
 }
 
 std::optional<int32_t> FindPiece(const Tokenizer& tokenizer, std::string_view name) {
@@ -96,8 +98,10 @@ std::shared_ptr<const ChatFormat> OpenFormat(std::shared_ptr<const Tokenizer> to
   const auto make = [&](const std::string& source) {
     if (auto writer = MakeMistralWriter(settings, source)) return writer;
     if (!source.empty()) return MakeTemplateWriter(settings, source);
-    Fail(Code::kUnsupported, model, " has no chat template, so it is probably a base model; give ",
-         "it plain text to continue, or supply a template");
+    Fail(Code::kUnsupported,
+         "{} has no chat template, so it is probably a base model; give it plain text to continue, "
+         "or supply a template",
+         model);
   };
   const WriterOrFault usual([&] {
     templates = read(settings);
@@ -135,7 +139,7 @@ ChatTemplates ReadFolder(const Folder& folder, TokenSettings& settings) {
 
 ChatTemplates ReadMetadata(const Json& metadata, TokenSettings& settings) {
   const auto id_of = [&](std::string_view role) {
-    return metadata[Concat("tokenizer.ggml.", role, "_token_id")];
+    return metadata[std::format("tokenizer.ggml.{}_token_id", role)];
   };
   for (const auto& [role, key] : {std::pair{"eos", "eos"}, {"pad", "padding"}}) {
     const Json id = id_of(key);

@@ -1,5 +1,7 @@
 // The first three versions of Mistral's format, which encode each part of a conversation apart.
 #include <algorithm>
+#include <format>
+#include <ranges>
 
 #include "base/error.h"
 #include "chat/call_format.h"
@@ -56,7 +58,7 @@ Text JoinParagraphs(const List& parts) { return Join(parts, Text("\n\n")); }
 
 Value CheckedCallId(const Value& id, const std::string& place) {
   if (!id.IsAbsent() && IsCallId(id.bytes())) return id;
-  Fail(Code::kInvalidArgument, place, " must be 9 letters or digits in Mistral's format");
+  Fail(Code::kInvalidArgument, "{} must be 9 letters or digits in Mistral's format", place);
 }
 
 class MistralPrompt {
@@ -142,12 +144,11 @@ class MistralPrompt {
   void AddAssistant(const Turn& turn, bool keeps_calls) {
     List calls;
     for (const Message* message : turn.messages) {
-      for (size_t i = 0; i < message->calls.size(); ++i) {
-        const Call& call = message->calls[i];
+      for (const auto& [i, call] : std::views::enumerate(message->calls)) {
         Dict described = {{"name", call.name}, {"arguments", call.arguments}};
         if (version_ > 2) {
-          described.Set("id",
-                        CheckedCallId(call.id, Concat(message->place, ".tool_calls[", i, "].id")));
+          described.Set(
+              "id", CheckedCallId(call.id, std::format("{}.tool_calls[{}].id", message->place, i)));
         }
         calls.emplace_back(std::move(described));
       }

@@ -15,7 +15,7 @@ namespace {
 using Kind = Value::Kind;
 
 [[noreturn]] void FailOperation(std::string_view operation, const Value& left, const Value& right) {
-  Fail(Code::kInvalidArgument, "'", operation, "' does not work on ", left.KindName(), " and ",
+  Fail(Code::kInvalidArgument, "'{}' does not work on {} and {}", operation, left.KindName(),
        right.KindName());
 }
 
@@ -36,8 +36,7 @@ Value CalculateFloat(std::string_view operation, double left, double right) {
                         : operation == "//" ? std::floor(left / right)
                         : operation == "%"  ? left - right * std::floor(left / right)
                                             : std::pow(left, right);
-  if (!std::isfinite(result))
-    Fail(Code::kInvalidArgument, "'", operation, "' has no finite result");
+  if (!std::isfinite(result)) Fail(Code::kInvalidArgument, "'{}' has no finite result", operation);
   return result;
 }
 
@@ -149,8 +148,8 @@ List Items(const Value& value, Budget& budget) {
 
 Value Subscript(const Value& value, const Value& key, Budget& budget) {
   if (value.Is(Kind::kUndefined)) {
-    Fail(Code::kInvalidArgument, "an undefined value has no '", ToText(key).bytes().substr(0, 80),
-         "'");
+    Fail(Code::kInvalidArgument, "an undefined value has no '{}'",
+         ToText(key).bytes().substr(0, 80));
   }
   if (budget.SpendOn(key).Is(Kind::kString)) return value[key.bytes()];
   if (value.Is(Kind::kDict)) {

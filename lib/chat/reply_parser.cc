@@ -170,7 +170,7 @@ class MarkedReplyParser final : public ReplyParser {
   void ReadCharacter(std::string_view character) {
     if (part_ == Part::kHeader) {
       header_ += character;
-    } else if (kJsonSpace.find(character) != kJsonSpace.npos) {
+    } else if (kJsonSpace.contains(character)) {
       space_ += character;
     } else {
       if (part_ != Part::kReasoning) part_ = Part::kContent;
@@ -219,7 +219,7 @@ class MarkedReplyParser final : public ReplyParser {
     constexpr size_t kLongestLead = 256;
     const char byte = rest[0];
     if (!json_end_.begun()) {
-      const bool may_lead = !after_name_.empty() || kJsonSpace.find(byte) != kJsonSpace.npos;
+      const bool may_lead = !after_name_.empty() || kJsonSpace.contains(byte);
       if (byte != '{' && byte != '[') {
         if (!may_lead || lead_.size() > kLongestLead) return GiveUpCall();
         const size_t length = FirstCharacter(rest).length;

@@ -1,7 +1,9 @@
 #include "chat/request.h"
 
 #include <algorithm>
+#include <format>
 #include <functional>
+#include <ranges>
 #include <set>
 
 #include "base/error.h"
@@ -26,8 +28,8 @@ struct Field {
   void ForEachItem(FunctionRef<void(const Field&)> visit) const {
     if (!*this) return;
     const List& items = Require(Kind::kList, "a list").list();
-    for (size_t i = 0; i < items.size(); ++i) {
-      visit({items[i], place + "[" + std::to_string(i) + "]"});
+    for (const auto& [i, item] : std::views::enumerate(items)) {
+      visit({item, std::format("{}[{}]", place, i)});
     }
   }
 
@@ -42,8 +44,8 @@ struct Field {
     return *this ? Require(Kind::kBool, "true or false").IsTrue() : absent;
   }
   [[noreturn]] void Reject(std::string_view expected) const {
-    Fail(Code::kInvalidArgument, place.empty() ? "the request" : place, " must be ", expected,
-         ", but is ",
+    Fail(Code::kInvalidArgument, "{} must be {}, but is {}", place.empty() ? "the request" : place,
+         expected,
          value.Is(Kind::kUndefined) ? "missing"
                                     : WriteJson(value, {.ascii = true}).bytes().substr(0, 120));
   }
@@ -91,7 +93,7 @@ Message ReadMessage(const Field& given) {
   const Field role = given["role"];
   const auto* name =
       std::ranges::find(kRoleNames, role.value.Is(Kind::kString) ? role.value.bytes() : "");
-  if (name == std::end(kRoleNames)) role.Reject("one of " + JoinNames(kRoleNames, std::identity()));
+  if (name == std::end(kRoleNames)) role.Reject("one of " + JoinNames(kRoleNames));
   Message message{static_cast<Role>(name - kRoleNames), {}, {}, given.value, given.place};
 
   const Field calls = given["tool_calls"];
@@ -147,12 +149,12 @@ std::string ReadResponseSchema(const Value& format) {
 
 Request Request::Parse(std::string_view json) {
   if (std::ssize(json) > kMaxRequestBytes) {
-    Fail(Code::kInvalidArgument, "the request has ", json.size(), " bytes; the limit is ",
+    Fail(Code::kInvalidArgument, "the request has {} bytes; the limit is {}", json.size(),
          kMaxRequestBytes);
   }
   std::string fault;
   const Value parsed = ParseJson(json, &fault);
-  if (!fault.empty()) Fail(Code::kInvalidArgument, "the request is not valid JSON: ", fault);
+  if (!fault.empty()) Fail(Code::kInvalidArgument, "the request is not valid JSON: {}", fault);
   const Field root{parsed.Is(Kind::kList) ? Dict{{"messages", parsed}} : parsed, ""};
 
   Request request;
@@ -164,7 +166,7 @@ Request Request::Parse(std::string_view json) {
   ReadTools(root, request);
   request.response_schema = ReadResponseSchema(root["response_format"].value);
   for (const char* key : {"functions", "function_call", "continue_final_message"}) {
-    if (root[key].value.IsTrue()) Fail(Code::kUnsupported, "mx does not support ", key);
+    if (root[key].value.IsTrue()) Fail(Code::kUnsupported, "mx does not support {}", key);
   }
   if (const Field variables = root["chat_template_kwargs"]) {
     for (const char* key : {"messages", "tools", "add_generation_prompt"}) {

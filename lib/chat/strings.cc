@@ -78,7 +78,7 @@ List Split(const Text& text, const Value& separator, int64_t limit) {
     if (end == rest.npos) return parts;
     rest.remove_prefix(end + (on_space ? 0 : separator.bytes().size()));
   }
-  Fail(Code::kInvalidArgument, "a text splits into more than the limit of ", kMaxParts, " parts");
+  Fail(Code::kInvalidArgument, "a text splits into more than the limit of {} parts", kMaxParts);
 }
 
 Text Join(const List& strings, const Text& separator) {

@@ -2,6 +2,7 @@
 
 #include <deque>
 #include <memory>
+#include <ranges>
 
 #include "chat/builtins.h"
 #include "chat/operators.h"
@@ -19,11 +20,6 @@ struct Scope {
   std::map<std::string_view, Value> variables = {};
 };
 
-template <class... Parts>
-[[noreturn, gnu::noinline]] void FailOutOfLine(const Parts&... parts) {
-  Fail(Code::kInvalidArgument, parts...);
-}
-
 // The deepest rendering must fit a small stack, so what recurses keeps its scopes and arguments on
 // the heap, and leaves the rest of the work to functions that stay out of line.
 class Rendering {
@@ -40,7 +36,7 @@ class Rendering {
     try {
       Execute(body, globals_, out);
     } catch (const Error& error) {
-      FailAtLine(error.code(), line_, error.what());
+      FailAtLine(error.code(), line_, "{}", error.what());
     }
     return out;
   }
@@ -56,7 +52,7 @@ class Rendering {
     line_ = node.line;
     SpendOnName(node);
     if (++depth_ <= kMaxRunDepth) return;
-    FailOutOfLine("its macros nest deeper than the limit of ", kMaxRunDepth);
+    Fail(Code::kInvalidArgument, "its macros nest deeper than the limit of {}", kMaxRunDepth);
   }
 
   Flow Execute(const Node& node, Scope& scope, Text& out) {
@@ -125,11 +121,11 @@ class Rendering {
       Dict& variables = Evaluate(target.parts[0], scope).variables();
       variables.Set(budget_.SpendOn(Evaluate(target.parts[1], scope)), value);
     } else if (target.type == Type::kList && value.list().size() == target.parts.size()) {
-      for (size_t i = 0; i < target.parts.size(); ++i) {
-        Assign(target.parts[i], value.list()[i], scope);
+      for (const auto& [part, item] : std::views::zip(target.parts, value.list())) {
+        Assign(part, item, scope);
       }
     } else {
-      FailOutOfLine("the names do not fit ", value.KindName());
+      Fail(Code::kInvalidArgument, "the names do not fit {}", value.KindName());
     }
     --depth_;
   }
@@ -271,7 +267,7 @@ class Rendering {
     if (node.type == Type::kTest) return ApplyTest(node.name, subject, given, budget_);
     if (node.type == Type::kMethod) return CallMethod(node.name, subject, given, budget_);
     if (!subject.Is(Kind::kFunction)) {
-      Fail(Code::kUnsupported, "mx does not support the function '", node.parts[0].name, "'");
+      Fail(Code::kUnsupported, "mx does not support the function '{}'", node.parts[0].name);
     }
     const std::string_view name = subject.function().name;
     Value result = CallFunction(name, given, budget_);
@@ -293,7 +289,7 @@ class Rendering {
       Define(*scope, parameter.name, value != nullptr ? *value : Evaluate(parameter, *scope));
     }
     if (used < given.listed.size() + given.named.size()) {
-      FailOutOfLine("the macro '", macro.name, "' does not take these arguments");
+      Fail(Code::kInvalidArgument, "the macro '{}' does not take these arguments", macro.name);
     }
     return Capture(macro.parts.back(), *scope);
   }

@@ -72,8 +72,7 @@ class Lexer {
       for (SkipSpace(); !rest_.empty() && (braces_ > 0 || !at_closer()); SkipSpace()) ReadWord();
       Add(Type::kMark, closer);
     }
-    if (rest_.empty())
-      FailAtLine(Code::kInvalidArgument, first_line, "'", opener, "' is not closed");
+    if (rest_.empty()) FailAtLine(Code::kInvalidArgument, first_line, "'{}' is not closed", opener);
     const char sign = has_sign() ? Take(1)[0] : '\0';
     Take(2);
     if (sign == '-') SkipSpace();
@@ -127,7 +126,7 @@ class Lexer {
     int32_t code = -1;
     const char* end = std::from_chars(hex.data(), hex.data() + hex.size(), code, 16).ptr;
     if (end != hex.data() + hex.size() || !utf8proc_codepoint_valid(code)) {
-      FailAtLine(Code::kInvalidArgument, line_, "'\\", letter, "' does not give a character");
+      FailAtLine(Code::kInvalidArgument, line_, R"('\{}' does not give a character)", letter);
     }
     uint8_t bytes[4];
     return {bytes, bytes + utf8proc_encode_char(code, bytes)};

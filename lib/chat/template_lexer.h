@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <format>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -21,9 +22,11 @@ struct Lexeme {
 // Drops comments, and the whitespace that Jinja's trim_blocks and lstrip_blocks drop.
 std::vector<Lexeme> LexTemplate(std::string_view source);
 
-template <class... Parts>
-[[noreturn, gnu::noinline]] void FailAtLine(Code code, int line, const Parts&... parts) {
-  Fail(code, "the chat template, line ", line, ": ", parts...);
+template <class... Arguments>
+[[noreturn, gnu::noinline]] void FailAtLine(Code code, int line,
+                                            std::format_string<const Arguments&...> format,
+                                            const Arguments&... arguments) {
+  Fail(code, "the chat template, line {}: {}", line, std::format(format, arguments...));
 }
 
 }  // namespace mx::chat

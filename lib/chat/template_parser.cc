@@ -1,6 +1,7 @@
 #include "chat/template_parser.h"
 
 #include <algorithm>
+#include <format>
 #include <memory>
 #include <utility>
 
@@ -68,22 +69,22 @@ class SyntaxReader {
   }
   bool Accept(std::string_view word) { return Sees(word) && ++at_ > 0; }
   [[gnu::noinline]] void Expect(std::string_view word) {
-    if (!Accept(word)) Reject(Concat("'", word, "'"));
+    if (!Accept(word)) Reject(std::format("'{}'", word));
   }
   const std::string& Name() {
     if (!Sees(Lexical::kName)) Reject("a name");
     return Take().text;
   }
   [[noreturn, gnu::noinline]] void Reject(std::string_view expected) const {
-    FailAtLine(Code::kInvalidArgument, Peek().line, "expected ", expected, ", but found ",
+    FailAtLine(Code::kInvalidArgument, Peek().line, "expected {}, but found {}", expected,
                Sees(Lexical::kEnd) ? "the end" : "'" + Printable(Peek().text.substr(0, 40)) + "'");
   }
 
   [[gnu::noinline]] void Attach(const Tree& node, Tree part) const {
     node->height = std::max(node->height, part->height + 1);
     if (node->height > kMaxHeight) {
-      FailAtLine(Code::kInvalidArgument, line(), "it chains more than the limit of ", kMaxHeight,
-                 " operations");
+      FailAtLine(Code::kInvalidArgument, line(), "it chains more than the limit of {} operations",
+                 kMaxHeight);
     }
     node->reads_loop |= part->reads_loop || (part->type == Type::kVariable && part->name == "loop");
     node->parts.push_back(std::move(*part));
@@ -103,7 +104,8 @@ class SyntaxReader {
 
   Tree Nested(Rule rule) {
     if (++nesting_ > kMaxNesting) {
-      FailAtLine(Code::kInvalidArgument, line(), "it nests deeper than the limit of ", kMaxNesting);
+      FailAtLine(Code::kInvalidArgument, line(), "it nests deeper than the limit of {}",
+                 kMaxNesting);
     }
     Tree node = (this->*rule)();
     --nesting_;
@@ -132,9 +134,9 @@ class SyntaxReader {
     const bool jumps = tag == "break" || tag == "continue";
     if (jumps && in_loop_) return Make(tag == "break" ? Type::kBreak : Type::kContinue);
     if (jumps || tag.starts_with("end") || tag == "else" || tag == "elif") {
-      FailAtLine(Code::kInvalidArgument, line(), "'", tag, "' is out of place");
+      FailAtLine(Code::kInvalidArgument, line(), "'{}' is out of place", tag);
     }
-    FailAtLine(Code::kUnsupported, line(), "mx does not support the tag '", tag, "'");
+    FailAtLine(Code::kUnsupported, line(), "mx does not support the tag '{}'", tag);
   }
 
   Tree If() {
@@ -374,7 +376,7 @@ class SyntaxReader {
 
 Node ParseTemplate(std::string_view source) {
   if (std::ssize(source) > kMaxTemplateBytes) {
-    Fail(Code::kInvalidArgument, "the chat template has ", source.size(), " bytes; the limit is ",
+    Fail(Code::kInvalidArgument, "the chat template has {} bytes; the limit is {}", source.size(),
          kMaxTemplateBytes);
   }
   CheckUtf8(source, "the chat template");

@@ -1,5 +1,6 @@
 // Writes a conversation through a Jinja template, and shapes messages as that template wants them.
 #include <algorithm>
+#include <format>
 #include <set>
 
 #include "base/error.h"
@@ -71,7 +72,7 @@ class TemplateWriter final : public PromptWriter {
     if (!request.demanded.empty()) {
       const DemandedCall demanded = DemandCall(*calls_, request);
       const std::string opening =
-          Concat(grammar.begun.empty() ? "" : kThinkCloser, demanded.opening);
+          std::format("{}{}", grammar.begun.empty() ? "" : kThinkCloser, demanded.opening);
       text.Append(opening);
       grammar.begun += opening;
       prompt.call_schema = demanded.schema;
@@ -90,7 +91,8 @@ class TemplateWriter final : public PromptWriter {
   }
 
   Value RoleIfKnown(const char* role, const char* otherwise) const {
-    const bool known = Has(source_, Concat("'", role, "'")) || Has(source_, Concat('"', role, '"'));
+    const bool known =
+        Has(source_, std::format("'{}'", role)) || Has(source_, std::format(R"("{}")", role));
     return known ? role : otherwise;
   }
 
@@ -143,8 +145,9 @@ class TemplateWriter final : public PromptWriter {
 
   void DescribeCalls(const Message& message, Text content, Dict& described) const {
     if (has_channels_ && message.calls.size() > 1) {
-      Fail(Code::kUnsupported, message.place, ".tool_calls has ", message.calls.size(),
-           " calls, but the Harmony format takes one in each message");
+      Fail(Code::kUnsupported,
+           "{}.tool_calls has {} calls, but the Harmony format takes one in each message",
+           message.place, message.calls.size());
     }
     List calls;
     for (const Call& call : message.calls) {

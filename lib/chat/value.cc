@@ -17,7 +17,7 @@ constexpr std::string_view kKindNames[] = {
 
 void CheckValueBytes(size_t bytes) {
   if (bytes <= kMaxValueBytes) return;
-  Fail(Code::kInvalidArgument, "a text or list grows past the limit of ", kMaxValueBytes, " bytes");
+  Fail(Code::kInvalidArgument, "a text or list grows past the limit of {} bytes", kMaxValueBytes);
 }
 
 Origin Text::OriginOf(size_t begin, size_t length) const {
@@ -55,7 +55,7 @@ struct Value::Measured {
     weight += part.weight();
     CheckValueBytes(weight);
     if (depth <= kMaxValueDepth) return;
-    Fail(Code::kInvalidArgument, "a value nests deeper than the limit of ", kMaxValueDepth);
+    Fail(Code::kInvalidArgument, "a value nests deeper than the limit of {}", kMaxValueDepth);
   }
 
   Content content;
@@ -85,8 +85,8 @@ Value::Value(Dict members) {
 template <class Wanted>
 const Wanted& Value::Get(Kind wanted) const {
   if (const Wanted* found = std::get_if<Wanted>(&data_)) return *found;
-  Fail(Code::kInvalidArgument, "a value must be ", kKindNames[static_cast<int>(wanted)],
-       ", but is ", KindName());
+  Fail(Code::kInvalidArgument, "a value must be {}, but is {}",
+       kKindNames[static_cast<int>(wanted)], KindName());
 }
 
 std::string_view Value::KindName() const { return kKindNames[data_.index()]; }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <charconv>
 #include <cmath>
+#include <ranges>
 
 #include "base/error.h"
 #include "chat/operators.h"
@@ -19,7 +20,7 @@ std::string SpellFloat(double number) {
   char buffer[32];
   const auto format = fixed ? std::chars_format::fixed : std::chars_format::scientific;
   const std::string text(buffer, std::to_chars(buffer, std::end(buffer), number, format).ptr);
-  return fixed && text.find('.') == std::string::npos ? text + ".0" : text;
+  return fixed && !text.contains('.') ? text + ".0" : text;
 }
 
 class ValueWriter {
@@ -53,7 +54,7 @@ class ValueWriter {
     if (value.Is(Kind::kInteger)) return std::to_string(value.integer());
     if (value.Is(Kind::kFloat)) return SpellFloat(value.number());
     if (value.Is(Kind::kLongInteger)) return value.digits();
-    Fail(Code::kInvalidArgument, "a value that is ", value.KindName(), " cannot be written out");
+    Fail(Code::kInvalidArgument, "a value that is {} cannot be written out", value.KindName());
   }
 
   [[gnu::noinline]] std::vector<Dict::Member> MembersOf(const Dict& dict) const {
@@ -77,10 +78,10 @@ class ValueWriter {
     out_.Append(open);
     const size_t outer_length = line_start_.size();
     if (style_.indent && !items.empty()) line_start_ += *style_.indent;
-    for (size_t i = 0; i < items.size(); ++i) {
+    for (const auto& [i, item] : std::views::enumerate(items)) {
       if (i > 0) out_.Append(style_.comma);
       out_.Append(line_start_);
-      write(items[i]);
+      write(item);
     }
     line_start_.resize(outer_length);
     if (!items.empty()) out_.Append(line_start_);
@@ -89,7 +90,7 @@ class ValueWriter {
 
   [[gnu::noinline]] void WriteString(const Text& text) {
     const std::string_view bytes = text.bytes();
-    const bool doubled = json_ || (bytes.find('\'') != bytes.npos && bytes.find('"') == bytes.npos);
+    const bool doubled = json_ || (bytes.contains('\'') && !bytes.contains('"'));
     const std::string_view quote = doubled ? "\"" : "'";
     out_.Append(quote);
     size_t done = 0;

@@ -66,10 +66,10 @@ TensorIndex ReadShards(const Folder& folder, const Container& container) {
   const Json weight_map = Json::Parse(text, index->name())["weight_map"];
   if (!weight_map) weight_map.Reject("an object");
 
-  std::map<std::string_view, std::vector<const std::string*>> names_by_file;
-  weight_map.ForEachMember([&](const std::string& name, const Json& file) {
+  std::map<std::string_view, std::vector<std::string_view>> names_by_file;
+  weight_map.ForEachMember([&](std::string_view name, const Json& file) {
     if (!IsPlainFileName(file.String())) file.Reject("the name of a file in the same folder");
-    names_by_file[file.String()].push_back(&name);
+    names_by_file[file.String()].push_back(name);
     CheckLimit(names_by_file.size(), kMaxShards, index->name(), "files");
   });
 
@@ -78,10 +78,10 @@ TensorIndex ReadShards(const Folder& folder, const Container& container) {
   for (const auto& [file, names] : names_by_file) {
     TensorIndex shard = container.read(folder.Open(file));
     CheckLimit(stored += shard.size(), kMaxTensors, folder.name(), "tensors");
-    for (const std::string* name : names) {
-      if (tensors.insert(shard.extract(*name)).inserted) continue;
-      Fail(Code::kBadFile, "tensor ", *name, " is not in ", folder.name(), "/", file, ", where ",
-           container.shard_index, " puts it");
+    for (const std::string_view name : names) {
+      if (tensors.insert(shard.extract(std::string(name))).inserted) continue;
+      Fail(Code::kBadFile, "tensor {} is not in {}/{}, where {} puts it", name, folder.name(), file,
+           container.shard_index);
     }
   }
   return tensors;
@@ -117,9 +117,8 @@ TensorIndex Checkpoint::ReadTensorIndex() const {
   if (!folder_) return gguf_tensors_;
   const Container* container = FindContainer(*folder_);
   if (container == nullptr) {
-    Fail(Code::kNotFound, name_, " has no weights: none of ",
-         JoinNames(kContainers, [](const Container& known) { return known.single_file; }),
-         " or their shard indexes");
+    Fail(Code::kNotFound, "{} has no weights: none of {} or their shard indexes", name_,
+         JoinNames(kContainers, [](const Container& known) { return known.single_file; }));
   }
   TensorIndex tensors = folder_->Has(container->single_file)
                             ? container->read(folder_->Open(container->single_file))

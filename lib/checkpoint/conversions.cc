@@ -1,7 +1,9 @@
 #include "checkpoint/conversions.h"
 
 #include <algorithm>
+#include <mdspan>
 #include <mutex>
+#include <ranges>
 #include <utility>
 #include <vector>
 
@@ -23,8 +25,8 @@ class UnitConversion : public ByteSource {
   void Sample(int64_t offset, std::span<std::byte> out) const override {
     if (samples_.empty()) return ReadAt(offset, out);
     const size_t share = out.size() / samples_.size();
-    for (size_t i = 0; i < samples_.size(); ++i)
-      SampleStart(samples_[i], out.subspan(i * share, share));
+    for (const auto& [i, sample] : std::views::enumerate(samples_))
+      SampleStart(sample, out.subspan(i * share, share));
   }
 
   void ReadAt(int64_t offset, std::span<std::byte> out) const override {
@@ -132,14 +134,14 @@ MatrixSource Transposed(const MatrixSource& matrix, int64_t first, int64_t step)
   const auto convert = [=](std::byte* out) {
     constexpr int64_t kStrip = 2 * kBlock;
     std::vector<float> stored(kStrip * matrix.columns);
+    const std::mdspan values(stored.data(), kStrip, matrix.columns);
     for (int64_t row = 0; row < matrix.rows; row += kStrip) {
       const MatrixSource strip = matrix.Slice(row, std::min(kStrip, matrix.rows - row));
       strip.ReadAsFloats(stored.data());
       if (!AllFinite(stored)) Fail(Code::kNumeric, "a weight is not finite");
       for (int64_t to = 0; to < turned.rows; ++to) {
         std::array<float, kStrip> column{};
-        for (int64_t i = 0; i < strip.rows; ++i)
-          column[i] = stored[i * matrix.columns + first + to * step];
+        for (int64_t i = 0; i < strip.rows; ++i) column[i] = values[i, first + to * step];
         RoundValues(turned.type, column.data(), strip.rows,
                     out + to * turned.row_bytes() + StoredBytes(turned.type, row));
       }

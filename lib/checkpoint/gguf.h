@@ -1,5 +1,6 @@
 // The GGUF container. Its metadata is held as one JSON object: 32-bit unsigned, 32-bit signed and
-// F32 values are JSON's three kinds of number, and a list of bytes is binary.
+// F32 values are JSON's three kinds of number, and a list of bytes is an object whose one
+// member, "bytes", holds them as a string.
 #pragma once
 
 #include <cstdint>
@@ -51,6 +52,6 @@ struct GgufTensor {
 };
 
 // The tensors' bytes follow in the same order, each padded to kGgufAlignment.
-std::string GgufHeader(const nlohmann::json& metadata, std::span<const GgufTensor> tensors);
+std::string GgufHeader(const JsonObject& metadata, std::span<const GgufTensor> tensors);
 
 }  // namespace mx

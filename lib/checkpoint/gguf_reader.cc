@@ -1,9 +1,9 @@
 #include <algorithm>
 #include <cstring>
-#include <iomanip>
+#include <format>
 #include <utility>
 
-#include <nlohmann/json.hpp>
+#include <boost/json/value.hpp>
 
 #include "checkpoint/gguf.h"
 #include "checkpoint/limits.h"
@@ -28,7 +28,7 @@ std::string TypeName(uint32_t id) {
   }
   const auto* other =
       std::ranges::find(kOtherTypes, id, [](const auto& type) { return type.first; });
-  return other == std::end(kOtherTypes) ? Concat("number ", id) : std::string(other->second);
+  return other == std::end(kOtherTypes) ? std::format("number {}", id) : std::string(other->second);
 }
 
 class HeaderReader {
@@ -38,8 +38,8 @@ class HeaderReader {
   int64_t position() const { return position_; }
 
   [[noreturn]] void FailCut() const {
-    Fail(Code::kBadFile, file_.name(), " is cut short, at ", file_.size(),
-         " bytes; download it again");
+    Fail(Code::kBadFile, "{} is cut short, at {} bytes; download it again", file_.name(),
+         file_.size());
   }
 
   // Valid until the next call.
@@ -48,8 +48,8 @@ class HeaderReader {
     if (std::cmp_greater(count, file_.size() - position_)) FailCut();
     const auto size = static_cast<int64_t>(count);
     if (size > kMaxGgufHeaderBytes - position_) {
-      Fail(Code::kBadFile, file_.name(), " has a header of more than the limit of ",
-           kMaxGgufHeaderBytes, " bytes");
+      Fail(Code::kBadFile, "{} has a header of more than the limit of {} bytes", file_.name(),
+           kMaxGgufHeaderBytes);
     }
     if (position_ + size > window_start_ + std::ssize(window_)) {
       window_start_ = position_;
@@ -75,15 +75,14 @@ class HeaderReader {
     return static_cast<int64_t>(count);
   }
 
-  nlohmann::json Value(const std::string& key) {
+  JsonValue Value(const std::string& key) {
     const auto type = Read<uint32_t>();
-    if (type != static_cast<uint32_t>(GgufValue::kArray)) return Scalar(type, key);
+    if (type != std::to_underlying(GgufValue::kArray)) return Scalar(type, key);
     const auto item_type = Read<uint32_t>();
-    if (item_type == static_cast<uint32_t>(GgufValue::kU8)) {
-      const std::string_view bytes = Bytes(Read<uint64_t>());
-      return nlohmann::json::binary({bytes.begin(), bytes.end()});
+    if (item_type == std::to_underlying(GgufValue::kU8)) {
+      return JsonObject{{"bytes", Bytes(Read<uint64_t>())}};
     }
-    nlohmann::json list = nlohmann::json::array();
+    JsonArray list;
     const int64_t count = Count(kMaxGgufItems, "list items");
     CheckLimit(items_ += count, kMaxGgufItems, file_.name(), "list items");
     for (int64_t left = count; left > 0; --left) list.push_back(Scalar(item_type, key));
@@ -91,7 +90,7 @@ class HeaderReader {
   }
 
  private:
-  nlohmann::json Scalar(uint32_t type, const std::string& key) {
+  JsonValue Scalar(uint32_t type, const std::string& key) {
     switch (static_cast<GgufValue>(std::min(type, 255U))) {
       case GgufValue::kU8:
         return Read<uint8_t>();
@@ -116,10 +115,10 @@ class HeaderReader {
       case GgufValue::kBool:
         return Read<uint8_t>() != 0;
       case GgufValue::kString:
-        return String();
+        return JsonValue(Bytes(Read<uint64_t>()));
       default:
-        Fail(Code::kBadFile, file_.name(), ": ", key.substr(0, 100), " has a value of type ", type,
-             ", which is unknown or a list of lists");
+        Fail(Code::kBadFile, "{}: {} has a value of type {}, which is unknown or a list of lists",
+             file_.name(), key.substr(0, 100), type);
     }
   }
 
@@ -137,8 +136,8 @@ void ReadTensorRecord(HeaderReader& reader, const std::shared_ptr<const File>& f
   const std::string name = reader.String();
   const auto bounded = [&](uint64_t value, uint64_t max) {
     if (value > max)
-      Fail(Code::kBadFile, file->name(), ": the record of tensor ", name.substr(0, 100),
-           " is damaged");
+      Fail(Code::kBadFile, "{}: the record of tensor {} is damaged", file->name(),
+           name.substr(0, 100));
     return static_cast<int64_t>(value);
   };
   StoredTensor tensor = {file->name(), file, 0, "",
@@ -148,7 +147,7 @@ void ReadTensorRecord(HeaderReader& reader, const std::shared_ptr<const File>& f
   tensor.type_name = TypeName(reader.Read<uint32_t>());
   tensor.offset = bounded(reader.Read<uint64_t>(), uint64_t{1} << 48);
   if (!tensors.emplace(name, std::move(tensor)).second) {
-    Fail(Code::kBadFile, file->name(), " has the tensor ", name, " twice");
+    Fail(Code::kBadFile, "{} has the tensor {} twice", file->name(), name);
   }
 }
 
@@ -158,15 +157,14 @@ int64_t KnownBytes(const std::string& name, const StoredTensor& tensor) {
   if (!type) return 0;
   const DTypeInfo& info = InfoOf(*type);
   if ((tensor.shape.empty() ? 1 : tensor.shape.back()) % info.values != 0) {
-    Fail(Code::kBadFile, tensor.file_name, ": the rows of tensor ", name,
-         " are not whole blocks of ", info.name);
+    Fail(Code::kBadFile, "{}: the rows of tensor {} are not whole blocks of {}", tensor.file_name,
+         name, info.name);
   }
   return CheckedProduct(CountValues(tensor.shape) / info.values, info.bytes);
 }
 
 std::string PartEnding(int64_t index, int64_t count) {
-  return Concat("-", std::setfill('0'), std::setw(5), index + 1, "-of-", std::setw(5), count,
-                ".gguf");
+  return std::format("-{:05}-of-{:05}.gguf", index + 1, count);
 }
 
 }  // namespace
@@ -174,17 +172,18 @@ std::string PartEnding(int64_t index, int64_t count) {
 Gguf ReadGguf(const std::shared_ptr<const File>& file) {
   HeaderReader reader(*file);
   if (reader.Bytes(kGgufMagic.size()) != kGgufMagic)
-    Fail(Code::kBadFile, file->name(), " is not a GGUF file");
+    Fail(Code::kBadFile, "{} is not a GGUF file", file->name());
   if (const auto version = reader.Read<uint32_t>(); version != 2 && version != 3) {
-    if (version % 65536 == 0) Fail(Code::kUnsupported, file->name(), " is for big-endian machines");
-    Fail(Code::kUnsupported, file->name(), " is GGUF version ", version, "; mx reads 2 and 3");
+    if (version % 65536 == 0)
+      Fail(Code::kUnsupported, "{} is for big-endian machines", file->name());
+    Fail(Code::kUnsupported, "{} is GGUF version {}; mx reads 2 and 3", file->name(), version);
   }
   const int64_t tensor_count = reader.Count(kMaxTensors, "tensors");
-  nlohmann::json values = nlohmann::json::object();
+  JsonObject values;
   for (int64_t left = reader.Count(kMaxGgufKeys, "keys"); left > 0; --left) {
     const std::string key = reader.String();
     if (!values.emplace(key, reader.Value(key)).second)
-      Fail(Code::kBadFile, file->name(), " has the key ", key, " twice");
+      Fail(Code::kBadFile, "{} has the key {} twice", file->name(), key);
   }
   Gguf gguf = {Json::Of(std::move(values), file->name()), {}};
   for (int64_t i = 0; i < tensor_count; ++i) ReadTensorRecord(reader, file, gguf.tensors);
@@ -207,23 +206,24 @@ Gguf ReadGgufParts(const std::shared_ptr<const File>& file) {
   const int64_t own = whole.metadata["split.no"].Integer(0, count - 1);
   const std::string ending = PartEnding(own, count);
   if (!file->name().ends_with(ending)) {
-    Fail(Code::kNotFound, file->name(), " is part ", own + 1, " of ", count,
-         "; the others are found by name, so its own must end in ", ending);
+    Fail(Code::kNotFound,
+         "{} is part {} of {}; the others are found by name, so its own must end in {}",
+         file->name(), own + 1, count, ending);
   }
   const std::string stem = file->name().substr(0, file->name().size() - ending.size());
   for (int64_t index = 0; index < count; ++index) {
     if (index == own) continue;
     const std::string name = stem + PartEnding(index, count);
     if (!Exists(name))
-      Fail(Code::kNotFound, name, ", part ", index + 1, " of ", count, ", is missing");
+      Fail(Code::kNotFound, "{}, part {} of {}, is missing", name, index + 1, count);
     Gguf part = ReadGguf(std::make_shared<File>(name));
     part.metadata["split.no"].Integer(index, index);
     if (index == 0) whole.metadata = part.metadata;
     whole.tensors.merge(part.tensors);
     CheckLimit(whole.tensors.size(), kMaxTensors, file->name(), "tensors in all its parts");
     if (part.tensors.empty()) continue;
-    Fail(Code::kBadFile, name, " has the tensor ", part.tensors.begin()->first,
-         ", as another part does");
+    Fail(Code::kBadFile, "{} has the tensor {}, as another part does", name,
+         part.tensors.begin()->first);
   }
   return whole;
 }

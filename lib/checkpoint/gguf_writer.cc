@@ -1,6 +1,6 @@
 #include <ranges>
 
-#include <nlohmann/json.hpp>
+#include <boost/json/value.hpp>
 
 #include "checkpoint/gguf.h"
 
@@ -19,49 +19,49 @@ void PutString(std::string_view text, std::string& out) {
 
 void PutType(GgufValue type, std::string& out) { PutNumber(static_cast<uint32_t>(type), out); }
 
-GgufValue ScalarTypeOf(const nlohmann::json& value) {
+GgufValue ScalarTypeOf(const JsonValue& value) {
   if (value.is_string()) return GgufValue::kString;
-  if (value.is_boolean()) return GgufValue::kBool;
-  if (value.is_number_float()) return GgufValue::kF32;
-  if (value.is_number_unsigned())
-    return value.get<uint64_t>() > UINT32_MAX ? GgufValue::kU64 : GgufValue::kU32;
+  if (value.is_bool()) return GgufValue::kBool;
+  if (value.is_double()) return GgufValue::kF32;
+  if (value.is_uint64()) return value.get_uint64() > UINT32_MAX ? GgufValue::kU64 : GgufValue::kU32;
   return GgufValue::kI32;
 }
 
-void PutScalar(GgufValue type, const nlohmann::json& value, std::string& out) {
-  if (type == GgufValue::kString) PutString(value.get_ref<const std::string&>(), out);
-  if (type == GgufValue::kBool) PutNumber(value.get<bool>(), out);
-  if (type == GgufValue::kF32) PutNumber(value.get<float>(), out);
-  if (type == GgufValue::kU64) PutNumber(value.get<uint64_t>(), out);
-  if (type == GgufValue::kU32) PutNumber(value.get<uint32_t>(), out);
-  if (type == GgufValue::kI32) PutNumber(value.get<int32_t>(), out);
+void PutScalar(GgufValue type, const JsonValue& value, std::string& out) {
+  if (type == GgufValue::kString) PutString(value.as_string(), out);
+  if (type == GgufValue::kBool) PutNumber(value.as_bool(), out);
+  if (type == GgufValue::kF32) PutNumber(value.to_number<float>(), out);
+  if (type == GgufValue::kU64) PutNumber(value.as_uint64(), out);
+  if (type == GgufValue::kU32) PutNumber(static_cast<uint32_t>(value.as_uint64()), out);
+  if (type == GgufValue::kI32) PutNumber(static_cast<int32_t>(value.as_int64()), out);
 }
 
-void PutValue(const nlohmann::json& value, std::string& out) {
-  if (!value.is_array() && !value.is_binary()) {
+void PutValue(const JsonValue& value, std::string& out) {
+  if (value.is_primitive()) {
     PutType(ScalarTypeOf(value), out);
     return PutScalar(ScalarTypeOf(value), value, out);
   }
   PutType(GgufValue::kArray, out);
-  if (value.is_binary()) {
+  if (value.is_object()) {
     PutType(GgufValue::kU8, out);
-    return PutString(std::string(value.get_binary().begin(), value.get_binary().end()), out);
+    return PutString(value.at("bytes").as_string(), out);
   }
-  const GgufValue type = value.empty() ? GgufValue::kString : ScalarTypeOf(value[0]);
+  const JsonArray& items = value.get_array();
+  const GgufValue type = items.empty() ? GgufValue::kString : ScalarTypeOf(items[0]);
   PutType(type, out);
-  PutNumber<uint64_t>(value.size(), out);
-  for (const nlohmann::json& item : value) PutScalar(type, item, out);
+  PutNumber<uint64_t>(items.size(), out);
+  for (const JsonValue& item : items) PutScalar(type, item, out);
 }
 
 }  // namespace
 
-std::string GgufHeader(const nlohmann::json& metadata, std::span<const GgufTensor> tensors) {
+std::string GgufHeader(const JsonObject& metadata, std::span<const GgufTensor> tensors) {
   constexpr uint32_t kVersion = 3;
   std::string out(kGgufMagic);
   PutNumber(kVersion, out);
   PutNumber<uint64_t>(tensors.size(), out);
   PutNumber<uint64_t>(metadata.size(), out);
-  for (const auto& entry : metadata.items()) {
+  for (const auto& entry : metadata) {
     PutString(entry.key(), out);
     PutValue(entry.value(), out);
   }

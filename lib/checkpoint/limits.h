@@ -16,7 +16,7 @@ constexpr int64_t kMaxDimensions = 8;
 inline void CheckLimit(uint64_t count, uint64_t limit, std::string_view source,
                        const char* things) {
   if (count > limit)
-    Fail(Code::kBadFile, source, " has more ", things, " than the limit of ", limit);
+    Fail(Code::kBadFile, "{} has more {} than the limit of {}", source, things, limit);
 }
 
 }  // namespace mx

@@ -45,7 +45,8 @@ class Unpacker {
         scales_(layer.scales.size()) {
     layer.scales.ReadAsFloats(scales_.data());
     if (!AllFinite(scales_))
-      Fail(Code::kNumeric, layer.levels.file_name, " has a quantisation scale that is not finite");
+      Fail(Code::kNumeric, "{} has a quantisation scale that is not finite",
+           layer.levels.file_name);
   }
 
   void WriteRounded(DType type, std::byte* out) const {
@@ -159,7 +160,7 @@ void ReadGroups(TensorGroup& group, int64_t count, PackedLayer& layer) {
   bool in_order = true;
   for (int64_t input = 0; input < layer.inputs; ++input) {
     if (listed[input] < 0 || listed[input] >= count) {
-      Fail(Code::kBadFile, group.Label(".g_idx"), " names group ", listed[input], " of ", count);
+      Fail(Code::kBadFile, "{} names group {} of {}", group.Label(".g_idx"), listed[input], count);
     }
     in_order = in_order && listed[input] == layer.GroupOf(input);
   }
@@ -171,7 +172,7 @@ void DropZeroBias(TensorGroup& group, int64_t outputs) {
   std::vector<float> bias(outputs);
   group.TakeFloats(".bias", {outputs}).ReadAsFloats(bias.data());
   if (std::ranges::count(bias, 0) == outputs) return;
-  Fail(Code::kUnsupported, group.Label(".bias"), " has no place in the model");
+  Fail(Code::kUnsupported, "{} has no place in the model", group.Label(".bias"));
 }
 
 }  // namespace
@@ -200,8 +201,8 @@ void PackedIntegers::Join(TensorGroup& group) const {
       *this, words[0] * (is_awq ? 1 : per_word), words[1] * (is_awq ? per_word : 1), {}, {}, {},
       {}};
   if (layer.outputs % 8 != 0) {
-    Fail(Code::kBadFile, group.Label(".qweight"), " has ", layer.outputs,
-         " outputs, which is not a multiple of 8");
+    Fail(Code::kBadFile, "{} has {} outputs, which is not a multiple of 8", group.Label(".qweight"),
+         layer.outputs);
   }
   const int64_t groups = group_size > 0 ? CeilDiv(layer.inputs, group_size) : 1;
   layer.levels = group.Take(".qweight", "I32", {words[0], words[1]});

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 #include <deque>
+#include <format>
 #include <span>
 #include <utility>
 
@@ -116,8 +117,10 @@ class Unpickler {
     for (size_t i = 0; i < root.items.size(); i += 2) {
       const std::string name(Expect(root.items[i], Kind::kString).text);
       if (root.items[i + 1]->kind != Kind::kTensor) {
-        Fail(Code::kUnsupported, source_, ": the entry '", name,
-             "' is not a tensor; mx reads a model's state dictionary, not a training checkpoint");
+        Fail(Code::kUnsupported,
+             "{}: the entry '{}' is not a tensor; mx reads a model's state dictionary, not a "
+             "training checkpoint",
+             source_, name);
       }
       if (!tensors.emplace(name, Describe(root.items[i + 1]->items)).second)
         Damaged("it has a tensor twice");
@@ -127,7 +130,7 @@ class Unpickler {
 
  private:
   [[noreturn]] void Damaged(std::string_view why) const {
-    Fail(Code::kBadFile, source_, " is damaged: ", why);
+    Fail(Code::kBadFile, "{} is damaged: {}", source_, why);
   }
 
   Object& Expect(Object* object, Kind kind, size_t min_items = 0) const {
@@ -175,11 +178,13 @@ class Unpickler {
   }
 
   void PushGlobal(std::string_view module, std::string_view name) {
-    const std::string full_name = Concat(module, ".", name);
+    const std::string full_name = std::format("{}.{}", module, name);
     const auto* global = std::ranges::find(kAllowedGlobals, full_name, &Global::name);
     if (global == std::end(kAllowedGlobals)) {
-      Fail(Code::kUnsupported, source_, " names the callable ", full_name,
-           ", which is not one that builds tensors; mx runs no code from a checkpoint");
+      Fail(Code::kUnsupported,
+           "{} names the callable {}, which is not one that builds tensors; mx runs no code from a "
+           "checkpoint",
+           source_, full_name);
     }
     Push({.kind = global->kind, .text = global->type_name});
   }
@@ -249,7 +254,7 @@ class Unpickler {
       if (opcode == Opcode::kStop) return *Top();
       Execute(opcode);
     }
-    Fail(Code::kBadFile, source_, " has more operations than the limit of ", kMaxOperations);
+    Fail(Code::kBadFile, "{} has more operations than the limit of {}", source_, kMaxOperations);
   }
 
   void Execute(Opcode opcode) {
@@ -332,8 +337,8 @@ class Unpickler {
       case kStop:
         break;
     }
-    Fail(Code::kUnsupported, source_, " uses pickle operation ", static_cast<int>(opcode),
-         ", which is not one that builds tensors");
+    Fail(Code::kUnsupported, "{} uses pickle operation {}, which is not one that builds tensors",
+         source_, static_cast<int>(opcode));
   }
 
   int64_t Extent(Object* object) const {

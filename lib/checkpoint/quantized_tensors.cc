@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <mdspan>
 #include <vector>
 
 #include "checkpoint/blocks.h"
@@ -66,6 +67,7 @@ void JoinFp8(const Json& scheme, TensorGroup& group) {
     const std::array<float, 256>& table = Fp8Values();
     const std::vector<uint8_t> stored =
         ReadValues<uint8_t>(codes, first * columns, count * columns);
+    const std::mdspan code_rows(stored.data(), count, columns);
     const auto first_scale = [&](int64_t row) {
       return (row / rows * down + row % rows / tile_rows) * across;
     };
@@ -76,10 +78,10 @@ void JoinFp8(const Json& scheme, TensorGroup& group) {
       const float* factor = &factors[first_scale(first + row) - first_scale(first)];
       for (int64_t c = 0; c < columns; ++factor) {
         for (const int64_t end = std::min(c + tile_columns, columns); c < end; ++c) {
-          values[c] = table[stored[row * columns + c]] * *factor;
+          values[c] = table[code_rows[row, c]] * *factor;
         }
       }
-      if (!AllFinite(values)) Fail(Code::kNumeric, label, " has a value that is not finite");
+      if (!AllFinite(values)) Fail(Code::kNumeric, "{} has a value that is not finite", label);
       RoundValues(type, values.data(), columns, out);
     }
   };

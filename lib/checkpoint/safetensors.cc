@@ -21,8 +21,8 @@ constexpr uint64_t kMaxHeaderBytes = 100'000'000;
 constexpr int64_t kMaxExtent = int64_t{1} << 48;
 
 [[noreturn]] void FailCut(const File& file, int64_t needed) {
-  Fail(Code::kBadFile, file.name(), " is cut short: it has ", file.size(), " bytes of at least ",
-       needed, "; download it again");
+  Fail(Code::kBadFile, "{} is cut short: it has {} bytes of at least {}; download it again",
+       file.name(), file.size(), needed);
 }
 
 std::string ReadHeaderText(const File& file) {
@@ -30,8 +30,9 @@ std::string ReadHeaderText(const File& file) {
   uint64_t length = 0;
   file.ReadAt(0, std::as_writable_bytes(std::span(&length, 1)));
   if (length > kMaxHeaderBytes) {
-    Fail(Code::kBadFile, file.name(), " is not a safetensors file: its header would have ", length,
-         " bytes, and the limit is ", kMaxHeaderBytes);
+    Fail(Code::kBadFile,
+         "{} is not a safetensors file: its header would have {} bytes, and the limit is {}",
+         file.name(), length, kMaxHeaderBytes);
   }
   const int64_t end = kLengthBytes + static_cast<int64_t>(length);
   if (end > file.size()) FailCut(file, end);
@@ -42,13 +43,13 @@ std::string ReadHeaderText(const File& file) {
 
 void CheckByteCount(const StoredTensor& tensor, std::string_view name, int64_t bytes) {
   if (HasBlocks(FindDType(tensor.type_name).value_or(DType::kF32)))
-    Fail(Code::kBadFile, tensor.file_name, ": ", tensor.type_name, " is not a safetensors type");
+    Fail(Code::kBadFile, "{}: {} is not a safetensors type", tensor.file_name, tensor.type_name);
   const int64_t value_bytes = ValueBytes(tensor.type_name);
   if (value_bytes == 0) return;
   const int64_t expected = CheckedProduct(CountValues(tensor.shape), value_bytes);
   if (bytes != expected) {
-    Fail(Code::kBadFile, tensor.file_name, ": tensor ", name, " has ", bytes,
-         " bytes, but its shape needs ", expected);
+    Fail(Code::kBadFile, "{}: tensor {} has {} bytes, but its shape needs {}", tensor.file_name,
+         name, bytes, expected);
   }
 }
 
@@ -70,11 +71,12 @@ TensorIndex ReadSafetensorsHeader(std::shared_ptr<const File> file) {
   TensorIndex tensors;
   std::vector<std::tuple<int64_t, int64_t, std::string_view>> extents;
   const Json header = Json::Parse(text, file->name());
-  header.ForEachMember([&](const std::string& name, const Json& entry) {
+  header.ForEachMember([&](std::string_view name, const Json& entry) {
     if (name == "__metadata__") return;
     const int64_t begin = entry["data_offsets"].Item(0).Integer(0, kMaxExtent);
     const int64_t end = entry["data_offsets"].Item(1).Integer(begin, kMaxExtent);
-    StoredTensor tensor{file->name(), file, data_start + begin, entry["dtype"].String(), {}};
+    StoredTensor tensor{
+        file->name(), file, data_start + begin, std::string(entry["dtype"].String()), {}};
     CheckLimit(entry["shape"].Size(), kMaxDimensions, file->name(), "dimensions in a tensor");
     entry["shape"].ForEachItem(
         [&](const Json& extent) { tensor.shape.push_back(extent.Integer(0, kMaxExtent)); });
@@ -87,15 +89,15 @@ TensorIndex ReadSafetensorsHeader(std::shared_ptr<const File> file) {
   int64_t covered = 0;
   for (const auto& [begin, end, name] : extents) {
     if (begin != covered) {
-      Fail(Code::kBadFile, file->name(), ": tensor ", name, " overlaps another or leaves a gap");
+      Fail(Code::kBadFile, "{}: tensor {} overlaps another or leaves a gap", file->name(), name);
     }
     covered = end;
   }
   const int64_t file_end = data_start + covered;
   if (file_end > file->size()) FailCut(*file, file_end);
   if (file_end < file->size()) {
-    Fail(Code::kBadFile, file->name(), " has ", file->size() - file_end,
-         " stray bytes after its last tensor");
+    Fail(Code::kBadFile, "{} has {} stray bytes after its last tensor", file->name(),
+         file->size() - file_end);
   }
   return tensors;
 }

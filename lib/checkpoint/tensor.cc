@@ -1,6 +1,7 @@
 #include "checkpoint/tensor.h"
 
 #include <algorithm>
+#include <format>
 #include <functional>
 #include <numeric>
 
@@ -18,9 +19,7 @@ int64_t CountValues(const Shape& shape) {
   return std::accumulate(shape.begin(), shape.end(), int64_t{1}, CheckedProduct);
 }
 
-std::string FormatShape(const Shape& shape) {
-  return Concat("[", JoinNames(shape, std::identity()), "]");
-}
+std::string FormatShape(const Shape& shape) { return std::format("[{}]", JoinNames(shape)); }
 
 MatrixSource MatrixOf(std::span<const float> values, int64_t columns) {
   return {std::make_shared<MemorySource>(std::as_bytes(values)), 0, DType::kF32,

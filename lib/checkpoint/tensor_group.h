@@ -1,5 +1,6 @@
 #pragma once
 
+#include <format>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -14,8 +15,10 @@ class TensorGroup {
  public:
   TensorGroup(TensorIndex& tensors, std::string stem) : tensors_(tensors), stem_(std::move(stem)) {}
 
-  bool Has(std::string_view suffix) const { return tensors_.contains(Concat(stem_, suffix)); }
-  void Drop(std::string_view suffix) { tensors_.erase(Concat(stem_, suffix)); }
+  bool Has(std::string_view suffix) const {
+    return tensors_.contains(std::format("{}{}", stem_, suffix));
+  }
+  void Drop(std::string_view suffix) { tensors_.erase(std::format("{}{}", stem_, suffix)); }
 
   // Fails unless it has at least `rank` dimensions, none of them empty.
   Shape ShapeOf(std::string_view suffix, size_t rank) const;

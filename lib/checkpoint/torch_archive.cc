@@ -64,12 +64,13 @@ StoredTensor Locate(const std::string& name, const PickledTensor& view,
     reach += std::min(room, CheckedProduct(view.shape[d] - 1, view.strides[d]));
   }
   if (reach > room) {
-    Fail(Code::kBadFile, archive, ": tensor ", name, " runs past the end of its storage");
+    Fail(Code::kBadFile, "{}: tensor {} runs past the end of its storage", archive, name);
   }
   // A few stored bytes could otherwise stand for any amount of memory.
   if (CountValues(view.shape) > reach) {
-    Fail(Code::kUnsupported, archive, ": tensor ", name,
-         " is a view that repeats its values; make it contiguous and save it again");
+    Fail(Code::kUnsupported,
+         "{}: tensor {} is a view that repeats its values; make it contiguous and save it again",
+         archive, name);
   }
   if (IsRowMajor(view)) {
     tensor.offset = view.offset * value_bytes;
@@ -83,19 +84,22 @@ StoredTensor Locate(const std::string& name, const PickledTensor& view,
 
 TensorIndex ReadTorchArchive(std::shared_ptr<const File> file) {
   if (file->StartsWith("\x80")) {
-    Fail(Code::kUnsupported, file->name(), " is a bare pickle, as PyTorch wrote before 1.6;",
-         " save it again, or use the model's safetensors");
+    Fail(Code::kUnsupported,
+         "{} is a bare pickle, as PyTorch wrote before 1.6; save it again, or use the model's "
+         "safetensors",
+         file->name());
   }
   if (!StartsLikeZip(*file)) {
-    Fail(Code::kBadFile, file->name(), " is cut short or is not a PyTorch archive");
+    Fail(Code::kBadFile, "{} is cut short or is not a PyTorch archive", file->name());
   }
   const std::shared_ptr<const Folder> archive = OpenZipFolder(std::move(file));
   const auto open = [&](const std::string& member) {
-    if (!archive->Has(member)) Fail(Code::kBadFile, archive->name(), " lacks the record ", member);
+    if (!archive->Has(member))
+      Fail(Code::kBadFile, "{} lacks the record {}", archive->name(), member);
     return archive->Open(member);
   };
   if (archive->Has("byteorder") && !open("byteorder")->StartsWith("little")) {
-    Fail(Code::kUnsupported, archive->name(), " was written on a big-endian machine");
+    Fail(Code::kUnsupported, "{} was written on a big-endian machine", archive->name());
   }
 
   const std::shared_ptr<const File> pickle = open("data.pkl");

@@ -49,7 +49,8 @@ void MergeAdapter(const Folder& folder, const ModelSpec& spec, ModelSources& sou
   ModelSources changes = BindPart(alike, std::move(file.changes), folder.name());
   if (changes.decoder.embedding.file ||
       ((changes.head || file.head || file.embedding) && !sources.head)) {
-    Fail(Code::kUnsupported, folder.name(), " changes the embedding, or a head that is tied to it");
+    Fail(Code::kUnsupported, "{} changes the embedding, or a head that is tied to it",
+         folder.name());
   }
   if (file.embedding) sources.decoder.embedding = file.embedding;
   if (file.head) sources.head = file.head;

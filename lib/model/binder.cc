@@ -1,6 +1,7 @@
 #include "model/binder.h"
 
 #include <algorithm>
+#include <format>
 
 #include "backends/random_matrix.h"
 #include "base/error.h"
@@ -35,23 +36,23 @@ MatrixSource Binder::Take(const std::string& name, const Shape& shape) {
     // Saving a wrapped model puts "module." or "_orig_mod." before every name.
     const auto wrapped = std::ranges::find_if(
         index_, [&](const auto& other) { return other.first.ends_with("." + name); });
-    Fail(Code::kBadFile, checkpoint_, " lacks the tensor ", name,
+    Fail(Code::kBadFile, "{} lacks the tensor {}{}", checkpoint_, name,
          wrapped == index_.end()
              ? ""
-             : Concat("; it has ", wrapped->first, ", so save it without that prefix"));
+             : std::format("; it has {}, so save it without that prefix", wrapped->first));
   }
   const StoredTensor& tensor = entry.mapped();
-  const std::string label = Concat(tensor.file_name, ": tensor ", name);
+  const std::string label = std::format("{}: tensor {}", tensor.file_name, name);
   const std::optional<DType> type = FindDType(tensor.type_name);
   if (!type) {
-    Fail(Code::kUnsupported, label, " has type ", tensor.type_name, "; mx reads ",
+    Fail(Code::kUnsupported, "{} has type {}; mx reads {}", label, tensor.type_name,
          JoinNames(kDTypes, [](const DTypeInfo& info) { return info.name; }));
   }
   // GGUF does not tell a vector from a matrix of one row.
   const bool one_row = shape.size() == 2 && shape[0] == 1 && tensor.shape == Shape{shape[1]};
   if (tensor.shape != shape && !one_row) {
-    Fail(Code::kBadFile, label, " has shape ", FormatShape(tensor.shape),
-         ", but the config calls for ", FormatShape(shape));
+    Fail(Code::kBadFile, "{} has shape {}, but the config calls for {}", label,
+         FormatShape(tensor.shape), FormatShape(shape));
   }
   return {tensor.bytes, tensor.offset, *type, source.rows, source.columns};
 }
@@ -64,8 +65,8 @@ void Binder::RefuseLeftovers() const {
         name.ends_with("cross_attn_rel_b.weight")) {
       continue;
     }
-    Fail(Code::kUnsupported, tensor.file_name, ": tensor ", name,
-         " has no place in the model that the config describes");
+    Fail(Code::kUnsupported, "{}: tensor {} has no place in the model that the config describes",
+         tensor.file_name, name);
   }
 }
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include <nlohmann/json.hpp>
+#include <boost/json/value.hpp>
 
 #include "model/gguf_config.h"
 #include "text/gguf_vocabulary.h"
@@ -90,16 +90,16 @@ Json ConfigFromParams(const Json& params) {
   const Json moe = params["moe"];
   // Mistral 7B v0.1, the one dense model with a window, came before the key and its default.
   const double theta = !moe && params["sliding_window"] ? 1e4 : 1e6;
-  nlohmann::json config = {{"model_type", moe ? "mixtral" : "mistral"},
-                           {"torch_dtype", "bfloat16"},
-                           {"rope_theta", theta},
-                           {"sliding_window", nullptr},
-                           {"max_position_embeddings", 128000}};
+  JsonObject config = {{"model_type", moe ? "mixtral" : "mistral"},
+                       {"torch_dtype", "bfloat16"},
+                       {"rope_theta", theta},
+                       {"sliding_window", nullptr},
+                       {"max_position_embeddings", 128000}};
   for (const MistralKey& key : kMistralKeys) {
     if (key.required) params[key.name].Number();
     if (params[key.name]) config[key.in_config] = params[key.name].Value();
   }
-  params.ForEachMember([](const std::string& key, const Json& value) {
+  params.ForEachMember([](std::string_view key, const Json& value) {
     const bool known = key == "moe" || key == "model_type" || key == "max_batch_size" ||
                        std::ranges::count(kMistralKeys, key, &MistralKey::name) > 0;
     if (value && !known) value.RejectAsUnsupported();
@@ -108,7 +108,7 @@ Json ConfigFromParams(const Json& params) {
     config["num_local_experts"] = moe["num_experts"].Integer(1, INT32_MAX);
     config["num_experts_per_tok"] = moe["num_experts_per_tok"].Integer(1, INT32_MAX);
   }
-  moe.ForEachMember([](const std::string& key, const Json& value) {
+  moe.ForEachMember([](std::string_view key, const Json& value) {
     if (!key.starts_with("num_experts")) value.RejectAsUnsupported();
   });
   return Json::Of(std::move(config), params.Where());

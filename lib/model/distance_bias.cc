@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <mdspan>
 #include <vector>
 
 namespace mx {
@@ -24,10 +25,11 @@ MatrixSource SpellOutByDistance(const MatrixSource& by_bucket, const DistanceBuc
                                 bool causal) {
   std::vector<float> stored(by_bucket.size());
   by_bucket.ReadAsFloats(stored.data());
+  const std::mdspan table(stored.data(), by_bucket.rows, by_bucket.columns);
   std::vector<float> biases;
   for (int64_t head = 0; head < by_bucket.columns; ++head) {
     for (int64_t distance = -buckets.reach(); distance <= buckets.reach(); ++distance) {
-      biases.push_back(stored[buckets.Of(distance, causal) * by_bucket.columns + head]);
+      biases.push_back(table[buckets.Of(distance, causal), head]);
     }
   }
   return MatrixOf(biases, std::ssize(biases));

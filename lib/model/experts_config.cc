@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <format>
 #include <string>
 
 #include "base/error.h"
@@ -43,10 +44,10 @@ void ParseGroups(const Settings& settings, MoeShape& moe) {
   moe.rule.kept_groups = static_cast<int32_t>(CountOr(kept, 1, 1, moe.rule.groups));
   const int64_t size = moe.experts / moe.rule.groups;
   if (size * moe.rule.groups != moe.experts || (moe.rule.groups > 1 && size < 2)) {
-    count.Reject(Concat("a count that splits ", moe.experts, " experts into equal groups"));
+    count.Reject(std::format("a count that splits {} experts into equal groups", moe.experts));
   }
   if (size * moe.rule.kept_groups < moe.experts_per_token) {
-    kept.Reject(Concat("enough groups to hold a token's ", moe.experts_per_token, " experts"));
+    kept.Reject(std::format("enough groups to hold a token's {} experts", moe.experts_per_token));
   }
 }
 

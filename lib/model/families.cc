@@ -320,11 +320,11 @@ constexpr Family kFamilies[] = {
 std::span<const Family> Families() { return kFamilies; }
 
 const Family& FindFamily(const Json& config) {
-  const std::string& type = config["model_type"].String();
+  const std::string_view type = config["model_type"].String();
   const auto* family = std::ranges::find(kFamilies, type, &Family::model_type);
   if (family == std::end(kFamilies)) {
-    Fail(Code::kUnsupported, config["model_type"].Where(), " is '", type,
-         "', an architecture that mx does not know; it runs: ",
+    Fail(Code::kUnsupported, "{} is '{}', an architecture that mx does not know; it runs: {}",
+         config["model_type"].Where(), type,
          JoinNames(kFamilies, [](const Family& known) { return known.model_type; }));
   }
   return *family;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <format>
 #include <numeric>
 #include <utility>
 
@@ -77,7 +78,7 @@ bool ForwardPass::Run(const Batch& batch, KeepGoing keep_going, TakeOutput take_
   if (rows <= workspace_.residual.count) return RunIn(workspace_, batch, keep_going, take_output);
   const MemoryBudget::Lease lease =
       budget_.Take(backend_.on_host() ? WorkspaceBytes(spec_, rows) : 0,
-                   Concat("encoding a source of ", rows, " tokens"));
+                   std::format("encoding a source of {} tokens", rows));
   return RunIn(Workspace(spec_, rows, backend_), batch, keep_going, take_output);
 }
 

@@ -1,10 +1,11 @@
 #include "model/gguf_config.h"
 
 #include <algorithm>
+#include <format>
 #include <set>
 #include <string>
 
-#include <nlohmann/json.hpp>
+#include <boost/json/value.hpp>
 
 #include "base/error.h"
 #include "model/config.h"
@@ -27,10 +28,14 @@ struct GgufKey {
   // The last is for keys that only some families know.
   enum Need : uint8_t { kRequired, kOptional, kIfKnown } need;
   // Counts are unsigned, which makes them GGUF's 32-bit integers.
-  nlohmann::json (*value)(const ModelSpec&);
+  JsonValue (*value)(const ModelSpec&);
 };
 
-nlohmann::json Unsigned(int64_t count) { return static_cast<uint32_t>(count); }
+JsonValue Unsigned(int64_t count) { return static_cast<uint32_t>(count); }
+
+void Overwrite(const JsonObject& members, JsonObject& object) {
+  for (const auto& [key, value] : members) object[key] = value;
+}
 
 constexpr GgufKey kGgufKeys[] = {
     {"block_count", "num_hidden_layers", "num_layers", GgufKey::kRequired,
@@ -62,37 +67,37 @@ constexpr GgufKey kGgufKeys[] = {
        return Unsigned(s.windows.empty() ? s.attention.window : std::ranges::max(s.windows));
      }},
     {"attention.layer_norm_rms_epsilon", "rms_norm_eps", "layer_norm_epsilon", GgufKey::kOptional,
-     [](const ModelSpec& s) { return nlohmann::json(s.norm_epsilon); }},
+     [](const ModelSpec& s) { return JsonValue(s.norm_epsilon); }},
     {"attention.relative_buckets_count", nullptr, "relative_attention_num_buckets",
      GgufKey::kRequired, [](const ModelSpec& s) { return Unsigned(s.buckets.count); }},
     {"rope.freq_base", "rope_theta", nullptr, GgufKey::kOptional,
-     [](const ModelSpec& s) { return nlohmann::json(s.rope_base); }},
+     [](const ModelSpec& s) { return JsonValue(s.rope_base); }},
     {"rope.dimension_count", "head_dim", nullptr, GgufKey::kOptional,
      [](const ModelSpec& s) { return Unsigned(s.turned_size()); }},
     {"attention.layer_norm_epsilon", "rms_norm_eps", nullptr, GgufKey::kOptional,
      [](const ModelSpec& s) {
-       return nlohmann::json(s.family->traits.centers_norms ? s.norm_epsilon : 0);
+       return JsonValue(s.family->traits.centers_norms ? s.norm_epsilon : 0);
      }},
     {"expert_feed_forward_length", "moe_intermediate_size", nullptr, GgufKey::kOptional,
      [](const ModelSpec& s) { return Unsigned(s.moe.experts > 0 ? s.ffn_size : 0); }},
     {"attention.scale", "attention_multiplier", nullptr, GgufKey::kIfKnown,
-     [](const ModelSpec& s) { return nlohmann::json(s.attention.scale); }},
+     [](const ModelSpec& s) { return JsonValue(s.attention.scale); }},
     {"attention.output_scale", "attention_multiplier", nullptr, GgufKey::kIfKnown,
      [](const ModelSpec& s) {
-       return nlohmann::json(s.attention.score_cap > 0 ? s.attention.scale : 0);
+       return JsonValue(s.attention.score_cap > 0 ? s.attention.scale : 0);
      }},
     {"embedding_scale", "embedding_multiplier", nullptr, GgufKey::kIfKnown,
-     [](const ModelSpec& s) { return nlohmann::json(s.embedding_scale); }},
+     [](const ModelSpec& s) { return JsonValue(s.embedding_scale); }},
     {"residual_scale", "residual_multiplier", nullptr, GgufKey::kIfKnown,
-     [](const ModelSpec& s) { return nlohmann::json(s.residual_scale); }},
+     [](const ModelSpec& s) { return JsonValue(s.residual_scale); }},
     {"logit_scale", "logits_scaling", nullptr, GgufKey::kIfKnown,
-     [](const ModelSpec& s) { return nlohmann::json(1 / s.logit_scale); }},
+     [](const ModelSpec& s) { return JsonValue(1 / s.logit_scale); }},
     {"logit_scale", "output_multiplier", nullptr, GgufKey::kIfKnown,
-     [](const ModelSpec& s) { return nlohmann::json(s.logit_scale); }},
+     [](const ModelSpec& s) { return JsonValue(s.logit_scale); }},
     {"attn_logit_softcapping", "attn_logit_softcapping", nullptr, GgufKey::kIfKnown,
-     [](const ModelSpec& s) { return nlohmann::json(s.attention.score_cap); }},
+     [](const ModelSpec& s) { return JsonValue(s.attention.score_cap); }},
     {"attention.clamp_kqv", "clip_qkv", nullptr, GgufKey::kIfKnown,
-     [](const ModelSpec& s) { return nlohmann::json(s.qkv_limit); }},
+     [](const ModelSpec& s) { return JsonValue(s.qkv_limit); }},
     {"leading_dense_block_count", "first_k_dense_replace", nullptr, GgufKey::kIfKnown,
      [](const ModelSpec& s) {
        return Unsigned(s.moe.experts > 0 ? s.moe.layers.numbers[0] : s.layers());
@@ -102,7 +107,7 @@ constexpr GgufKey kGgufKeys[] = {
     {"expert_shared_feed_forward_length", "shared_expert_intermediate_size", nullptr,
      GgufKey::kIfKnown, [](const ModelSpec& s) { return Unsigned(s.shared_ffn_size); }},
     {"expert_weights_scale", "routed_scaling_factor", nullptr, GgufKey::kIfKnown,
-     [](const ModelSpec& s) { return nlohmann::json(s.moe.scale); }},
+     [](const ModelSpec& s) { return JsonValue(s.moe.scale); }},
     {"expert_group_count", "n_group", nullptr, GgufKey::kIfKnown,
      [](const ModelSpec& s) { return Unsigned(s.moe.rule.groups); }},
     {"expert_group_used_count", "topk_group", nullptr, GgufKey::kIfKnown,
@@ -134,12 +139,14 @@ class GgufSettings {
     std::set<std::string_view> known;
     for (const Family& family : Families()) known.insert(family.gguf.architecture);
     if (known.contains(architecture_)) return;
-    Fail(Code::kUnsupported, metadata["general.architecture"].Where(), " is '", architecture_,
-         "', an architecture that mx does not know; it runs: ", JoinNames(known, std::identity()));
+    Fail(Code::kUnsupported, "{} is '{}', an architecture that mx does not know; it runs: {}",
+         metadata["general.architecture"].Where(), architecture_, JoinNames(known));
   }
 
   const std::string& architecture() const { return architecture_; }
-  Json operator[](std::string_view key) const { return metadata_[Concat(architecture_, ".", key)]; }
+  Json operator[](std::string_view key) const {
+    return metadata_[std::format("{}.{}", architecture_, key)];
+  }
 
   // Some architectures stand for several families.
   const Family& family() const {
@@ -161,12 +168,12 @@ class GgufSettings {
   std::string architecture_;
 };
 
-nlohmann::json CopyKeys(const GgufSettings& settings, const char* GgufKey::* column) {
-  const Settings known(Json::Of(nullptr, ""), settings.family());
+JsonObject CopyKeys(const GgufSettings& settings, const char* GgufKey::* column) {
+  const Settings known(Json::Null(""), settings.family());
   const auto is_read = [&](const GgufKey& key) {
     return key.*column != nullptr && (key.need != GgufKey::kIfKnown || known.Knows(key.*column));
   };
-  nlohmann::json config = nlohmann::json::object();
+  JsonObject config;
   for (const GgufKey& key : kGgufKeys) {
     const Json value = settings[key.name];
     if (key.*column == nullptr || (key.need != GgufKey::kRequired && !value)) continue;
@@ -174,8 +181,8 @@ nlohmann::json CopyKeys(const GgufSettings& settings, const char* GgufKey::* col
     if (value.Number() == 0 && key.need != GgufKey::kRequired) continue;
     if (known.Knows("kv_lora_rank") && key.*column == std::string_view("head_dim")) continue;
     if (is_read(key)) {
-      if (config.value(key.*column, value.Value()) != value.Value()) value.RejectAsUnsupported();
-      config[key.*column] = value.Value();
+      const JsonValue& kept = config.emplace(key.*column, value.Value()).first->value();
+      if (kept.to_number<double>() != value.Number()) value.RejectAsUnsupported();
     } else if (value.Number() != 1 && std::ranges::none_of(kGgufKeys, [&](const GgufKey& other) {
                  return other.name == key.name && is_read(other);
                })) {
@@ -188,30 +195,30 @@ nlohmann::json CopyKeys(const GgufSettings& settings, const char* GgufKey::* col
   return config;
 }
 
-nlohmann::json ReadRopeScaling(const GgufSettings& settings) {
+JsonObject ReadRopeScaling(const GgufSettings& settings) {
   const Json factor = settings["rope.scaling.factor"].Or(settings["rope.scale_linear"]);
   const Json kind = settings["rope.scaling.type"];
   const std::string name = kind.StringOr("linear");
   if (name != "linear" && name != "yarn" && name != "none") kind.RejectAsUnsupported();
   if (name == "none" || factor.NumberOr(0) == 0) return {{"type", "default"}};
-  nlohmann::json rope = {{"type", name},
-                         {"factor", factor.Number()},
-                         {"original_max_position_embeddings",
-                          settings["rope.scaling.original_context_length"].Value()},
-                         // The first gpt-oss files came before this key.
-                         {"truncate", settings.architecture() != "gpt-oss"}};
+  JsonObject rope = {{"type", name},
+                     {"factor", factor.Number()},
+                     {"original_max_position_embeddings",
+                      settings["rope.scaling.original_context_length"].Value()},
+                     // The first gpt-oss files came before this key.
+                     {"truncate", settings.architecture() != "gpt-oss"}};
   for (const auto& [key, in_config] : kYarnKeys) {
     if (settings[key]) rope[in_config] = settings[key].Value();
   }
-  rope["mscale"] = rope["mscale_all_dim"] =
-      10 * settings["rope.scaling.yarn_log_multiplier"].NumberOr(0);
+  for (const char* key : {"mscale", "mscale_all_dim"})
+    rope[key] = 10 * settings["rope.scaling.yarn_log_multiplier"].NumberOr(0);
   return rope;
 }
 
-void ReadLatent(const GgufSettings& settings, nlohmann::json& config) {
+void ReadLatent(const GgufSettings& settings, JsonObject& config) {
   // Files that keep keys and values in one projection have the heads' sizes under the usual keys.
   const auto size = [&](std::string_view key) {
-    return settings[Concat(key, "_mla")].Or(settings[key]).Integer(1, INT32_MAX);
+    return settings[std::format("{}_mla", key)].Or(settings[key]).Integer(1, INT32_MAX);
   };
   const int64_t turned = settings["rope.dimension_count"].Integer(1, INT32_MAX);
   config["qk_rope_head_dim"] = turned;
@@ -233,15 +240,15 @@ void ReadLatent(const GgufSettings& settings, nlohmann::json& config) {
     config["topk_method"] = "group_limited_greedy";
 }
 
-nlohmann::json DecoderConfig(const GgufSettings& settings) {
+JsonObject DecoderConfig(const GgufSettings& settings) {
   const Family& family = settings.family();
-  nlohmann::json config = CopyKeys(settings, &GgufKey::for_decoder);
+  JsonObject config = CopyKeys(settings, &GgufKey::for_decoder);
   config["model_type"] = family.model_type;
   if (config.contains("num_local_experts")) settings["expert_used_count"].Integer(1, INT32_MAX);
   if (!family.traits.centers_norms) settings["attention.layer_norm_rms_epsilon"].Number();
   if (settings.architecture() == "deepseek2") ReadLatent(settings, config);
   if (const Json base = settings["rope.freq_base_swa"];
-      base && base.Value() != settings["rope.freq_base"].Value())
+      base && base.Number() != settings["rope.freq_base"].NumberOr(0))
     base.RejectAsUnsupported();
   const Json gating = settings["expert_gating_func"];
   if (gating.NumberOr(0) > 1 && config["model_type"] != "deepseek_v3") gating.RejectAsUnsupported();
@@ -249,18 +256,18 @@ nlohmann::json DecoderConfig(const GgufSettings& settings) {
   config["is_causal"] = settings["attention.causal"].BoolOr(true);
   config["rope_parameters"] = ReadRopeScaling(settings);
 
-  nlohmann::json whole = {{"rope_theta", 1e4},
-                          {"sliding_window", nullptr},
-                          {"num_key_value_heads", nullptr},
-                          {"head_dim", nullptr}};
-  whole.update(nlohmann::json::parse(family.gguf.implied));
-  whole.update(config);
+  JsonObject whole = {{"rope_theta", 1e4},
+                      {"sliding_window", nullptr},
+                      {"num_key_value_heads", nullptr},
+                      {"head_dim", nullptr}};
+  Overwrite(Json::Parse(family.gguf.implied, family.model_type).Value().as_object(), whole);
+  Overwrite(config, whole);
   return whole;
 }
 
 // Only the tensors tell the first T5, with ReLU and a tied head, from the later ones.
-nlohmann::json T5Config(const GgufSettings& settings, const TensorIndex& tensors) {
-  nlohmann::json config = CopyKeys(settings, &GgufKey::for_t5);
+JsonObject T5Config(const GgufSettings& settings, const TensorIndex& tensors) {
+  JsonObject config = CopyKeys(settings, &GgufKey::for_t5);
   const bool gated = tensors.contains("enc.blk.0.ffn_gate.weight");
   config["model_type"] = "t5";
   config["feed_forward_proj"] = gated ? "gated-gelu" : "relu";
@@ -270,12 +277,13 @@ nlohmann::json T5Config(const GgufSettings& settings, const TensorIndex& tensors
 }
 
 // Every key that follows the architecture's name.
-nlohmann::json DescribeMaths(const ModelSpec& spec, const Settings& settings) {
-  nlohmann::json keys;
+JsonObject DescribeMaths(const ModelSpec& spec, const Settings& settings) {
+  JsonObject keys;
   for (const GgufKey& key : kGgufKeys) {
     const char* in_config = spec.has_encoder() ? key.for_t5 : key.for_decoder;
     if (in_config == nullptr) continue;
-    if (key.need == GgufKey::kIfKnown ? settings.Knows(in_config) : key.value(spec) != 0) {
+    if (key.need == GgufKey::kIfKnown ? settings.Knows(in_config)
+                                      : key.value(spec).to_number<double>() != 0) {
       keys[key.name] = key.value(spec);
     }
   }
@@ -289,7 +297,7 @@ nlohmann::json DescribeMaths(const ModelSpec& spec, const Settings& settings) {
   return keys;
 }
 
-void DescribeRopeScaling(const ModelSpec& spec, const Json& rope, nlohmann::json& keys) {
+void DescribeRopeScaling(const ModelSpec& spec, const Json& rope, JsonObject& keys) {
   const Json kind = rope["rope_type"].Or(rope["type"]);
   if (kind.String() == "llama3") kind.RejectAsUnsupported();
   keys["rope.scaling.type"] = kind.String();
@@ -300,8 +308,8 @@ void DescribeRopeScaling(const ModelSpec& spec, const Json& rope, nlohmann::json
   for (const auto& [key, in_config] : kYarnKeys) {
     const Json value = rope[in_config];
     if (!value) continue;
-    keys[key] = value.Value().is_boolean() ? value.Value()
-                                           : nlohmann::json(static_cast<float>(value.Number()));
+    keys[key] =
+        value.Value().is_bool() ? value.Value() : JsonValue(static_cast<float>(value.Number()));
   }
   if (!spec.has_latent()) return;
   keys["rope.scaling.yarn_log_multiplier"] =
@@ -316,14 +324,16 @@ Json ConfigFromGguf(const Checkpoint& checkpoint) {
   if (const Json text = metadata[kConfigKey]; text || settings.architecture() == "switch") {
     return Json::Parse(text.String(), text.Where());
   }
-  nlohmann::json config = settings.architecture() == "t5"
-                              ? T5Config(settings, checkpoint.ReadTensorIndex())
-                              : DecoderConfig(settings);
+  JsonObject config = settings.architecture() == "t5"
+                          ? T5Config(settings, checkpoint.ReadTensorIndex())
+                          : DecoderConfig(settings);
   config.emplace("vocab_size", metadata["tokenizer.ggml.tokens"].Size());
   config["torch_dtype"] = "bfloat16";
+  JsonArray end_tokens;
   for (const char* key : kEndTokenKeys) {
-    if (metadata[key]) config["eos_token_id"].push_back(metadata[key].Value());
+    if (metadata[key]) end_tokens.push_back(metadata[key].Value());
   }
+  if (!end_tokens.empty()) config["eos_token_id"] = std::move(end_tokens);
   return Json::Of(std::move(config), checkpoint.name());
 }
 
@@ -334,16 +344,17 @@ bool KeepsConfigInGguf(const ModelSpec& spec, const Json& config) {
   return rope["rope_type"].Or(rope["type"]).StringOr("") == "yarn";
 }
 
-void DescribeModelForGguf(const ModelSpec& spec, const Json& config, nlohmann::json& metadata) {
+void DescribeModelForGguf(const ModelSpec& spec, const Json& config, JsonObject& metadata) {
   const Settings settings(config, *spec.family);
-  nlohmann::json keys = DescribeMaths(spec, settings);
+  JsonObject keys = DescribeMaths(spec, settings);
   if (KeepsConfigInGguf(spec, config)) {
     metadata[kConfigKey] = config.Text();
     if (const Json rope = RopeScaling(settings)) DescribeRopeScaling(spec, rope, keys);
   }
   const std::string_view architecture = spec.family->gguf.architecture;
   metadata["general.architecture"] = architecture;
-  for (const auto& [key, value] : keys.items()) metadata[Concat(architecture, ".", key)] = value;
+  for (const auto& [key, value] : keys)
+    metadata[std::format("{}.{}", architecture, std::string_view(key))] = value;
   for (size_t i = 0; i < std::min(spec.end_tokens.size(), kEndTokenKeys.size()); ++i) {
     if (spec.end_tokens[i] < spec.vocabulary)
       metadata[kEndTokenKeys.at(i)] = Unsigned(spec.end_tokens[i]);

@@ -21,6 +21,6 @@ Json ConfigFromGguf(const Checkpoint& checkpoint);
 bool KeepsConfigInGguf(const ModelSpec& spec, const Json& config);
 
 // `config` is what `spec` was parsed from.
-void DescribeModelForGguf(const ModelSpec& spec, const Json& config, nlohmann::json& metadata);
+void DescribeModelForGguf(const ModelSpec& spec, const Json& config, JsonObject& metadata);
 
 }  // namespace mx

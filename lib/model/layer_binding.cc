@@ -1,5 +1,7 @@
 #include "model/layer_binding.h"
 
+#include <format>
+
 #include "checkpoint/conversions.h"
 
 namespace mx {
@@ -8,7 +10,7 @@ namespace {
 // A vector's numbers as rows, and back.
 MatrixSource AsColumn(MatrixSource vector) {
   if (HasBlocks(vector.type))
-    Fail(Code::kUnsupported, "a bias has type ", InfoOf(vector.type).name);
+    Fail(Code::kUnsupported, "a bias has type {}", InfoOf(vector.type).name);
   std::swap(vector.rows, vector.columns);
   return vector;
 }
@@ -82,7 +84,7 @@ class FeedForwardBinding {
   Sources Take(std::string_view pattern, int64_t rows, int64_t columns, bool transposed,
                bool flat) {
     if (transposed) std::swap(rows, columns);
-    const bool stacked = experts_ > 0 && pattern.find("{}") == std::string_view::npos;
+    const bool stacked = experts_ > 0 && !pattern.contains("{}");
     const Shape shape = flat ? Shape{experts_ * rows, columns} : Shape{experts_, rows, columns};
     const MatrixSource stack = stacked ? binder_.Take(Name(pattern, 0), shape) : MatrixSource();
     Sources matrices;
@@ -149,7 +151,8 @@ class AttentionBinding {
     sources_.output = Weight(output, "o", {hidden, spec_.attention.heads * spec_.output_size()});
     if (spec_.has_output_bias) sources_.output_bias = Bias(output, "o", hidden);
     if (traits.has_sinks)
-      sources_.sinks = binder_.Take(Concat(prefix_, names_.sinks), {spec_.attention.heads});
+      sources_.sinks =
+          binder_.Take(std::format("{}{}", prefix_, names_.sinks), {spec_.attention.heads});
     if (traits.has_post_norms) sources_.post_norm = Weight(names_.post_norm, "", {hidden});
     return std::move(sources_);
   }
@@ -165,8 +168,9 @@ class AttentionBinding {
   void BindProjections() {
     const Traits& traits = spec_.family->traits;
     const int64_t hidden = spec_.hidden_size;
-    const bool fused = traits.fuses_qkv || (!names_.fused.empty() &&
-                                            binder_.Has(WeightName(Concat(prefix_, names_.fused))));
+    const bool fused =
+        traits.fuses_qkv || (!names_.fused.empty() &&
+                             binder_.Has(WeightName(std::format("{}{}", prefix_, names_.fused))));
     const int64_t whole = query_width_ + 2 * key_width_;
     const MatrixSource weights = fused ? Weight(names_.fused, "", {whole, hidden}) : MatrixSource();
     const MatrixSource biases =
@@ -233,9 +237,9 @@ class AttentionBinding {
 }  // namespace
 
 std::string RouterName(const Family& family, const std::string& prefix, const Binder& binder) {
-  return Concat(prefix, Pick(family.router_names, [&](std::string_view tried) {
-                  return binder.Has(WeightName(Concat(prefix, tried)));
-                }));
+  return std::format("{}{}", prefix, Pick(family.router_names, [&](std::string_view tried) {
+                       return binder.Has(WeightName(std::format("{}{}", prefix, tried)));
+                     }));
 }
 
 LayerSources BindLayer(const ModelSpec& spec, const StackNames& names, int64_t index,
@@ -243,8 +247,10 @@ LayerSources BindLayer(const ModelSpec& spec, const StackNames& names, int64_t i
   const Family& family = *spec.family;
   const int64_t hidden = spec.hidden_size;
   const std::string prefix = Fill(names.layer, index);
-  const std::string ffn = Concat(prefix, names.ffn);
-  const auto weight_name = [&](std::string_view name) { return WeightName(Concat(prefix, name)); };
+  const std::string ffn = std::format("{}{}", prefix, names.ffn);
+  const auto weight_name = [&](std::string_view name) {
+    return WeightName(std::format("{}{}", prefix, name));
+  };
   LayerSources layer;
   layer.self_attention = AttentionBinding(spec, prefix, names.self_attention, binder).Bind();
   layer.cross_attention = AttentionBinding(spec, prefix, names.cross_attention, binder).Bind();
@@ -268,7 +274,7 @@ LayerSources BindLayer(const ModelSpec& spec, const StackNames& names, int64_t i
   layer.router = binder.Take(WeightName(router), {count, hidden});
   if (spec.has_router_bias) layer.router_bias = binder.Take(router + ".bias", {count});
   if (spec.moe.rule.sigmoid)
-    layer.choice_bias = binder.Take(Concat(prefix, names.choice_bias), {count});
+    layer.choice_bias = binder.Take(std::format("{}{}", prefix, names.choice_bias), {count});
   if (spec.shared_ffn_size > 0) {
     layer.dense =
         FeedForwardBinding(spec, ffn, spec.shared_ffn_size, 0, binder).Bind(family.shared_names)[0];

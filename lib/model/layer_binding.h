@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <format>
 #include <span>
 #include <string>
 
@@ -19,10 +20,10 @@ const Spelling& Pick(std::span<const Spelling> spellings, InUse in_use) {
   return found == spellings.end() ? spellings[0] : *found;
 }
 
-inline std::string WeightName(std::string_view module) { return Concat(module, ".weight"); }
+inline std::string WeightName(std::string_view module) { return std::format("{}.weight", module); }
 
 std::string Fill(std::string_view pattern, const auto& part) {
-  return ReplaceAll(pattern, "{}", Concat(part));
+  return ReplaceAll(pattern, "{}", std::format("{}", part));
 }
 
 // Its name less ".weight".

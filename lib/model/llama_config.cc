@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cmath>
+#include <format>
 #include <string>
 
 #include "base/error.h"
@@ -25,7 +26,7 @@ float ScaleOr1(const Json& scale) { return scale ? Positive(scale) : 1; }
 
 void CheckPairs(int64_t size, const Json& source) {
   if (size % 2 != 0 || size < 2 || size > kMaxHeadSize) {
-    source.Reject(Concat("an even number up to ", kMaxHeadSize));
+    source.Reject(std::format("an even number up to {}", kMaxHeadSize));
   }
 }
 
@@ -34,7 +35,8 @@ int64_t ParseHeads(const Settings& settings, ModelSpec& spec) {
   AttentionShape& shape = spec.attention;
   const Json heads = settings["num_attention_heads"];
   shape.kv_heads = settings["num_key_value_heads"].Or(heads).Integer(1, kMaxHeads);
-  if (shape.heads % shape.kv_heads != 0) heads.Reject(Concat("a multiple of ", shape.kv_heads));
+  if (shape.heads % shape.kv_heads != 0)
+    heads.Reject(std::format("a multiple of {}", shape.kv_heads));
 
   const Json head_size = settings["head_dim"];
   shape.head_size = head_size ? head_size.Integer(2, kMaxHeadSize) : spec.hidden_size / shape.heads;

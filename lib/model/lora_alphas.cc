@@ -1,5 +1,6 @@
 #include "model/lora_alphas.h"
 
+#include <format>
 #include <map>
 #include <optional>
 
@@ -35,20 +36,20 @@ std::vector<double> LoraAlphas(const Json& config, std::vector<std::string> tens
   }
 
   int64_t patterns = 0;
-  config["alpha_pattern"].ForEachMember([&](const std::string& pattern, const Json&) {
+  config["alpha_pattern"].ForEachMember([&](std::string_view pattern, const Json&) {
     if (!own.contains(pattern))
       CheckLimit(++patterns, kMaxLoraPatterns, source, "patterns in alpha_pattern");
   });
-  config["alpha_pattern"].ForEachMember([&](const std::string& pattern, const Json& alpha) {
+  config["alpha_pattern"].ForEachMember([&](std::string_view pattern, const Json& alpha) {
     const auto give = [&](auto& entry) {
       if (entry.second.value_or(alpha.Number()) != alpha.Number())
-        alpha.Reject(Concat("the only alpha for ", entry.first));
+        alpha.Reject(std::format("the only alpha for {}", entry.first));
       entry.second = alpha.Number();
     };
     // Some ways of training list every module by its whole name.
     if (const auto named = own.find(pattern); named != own.end()) return give(*named);
-    const Regex regex(Concat(R"(^(.*\.)?()", pattern, ")$"),
-                      Concat(source, ": alpha_pattern.", pattern));
+    const Regex regex(std::format(R"(^(.*\.)?({})$)", pattern),
+                      std::format("{}: alpha_pattern.{}", source, pattern));
     for (auto& entry : own) {
       if (regex.IsIn(entry.first)) give(entry);
     }

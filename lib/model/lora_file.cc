@@ -4,6 +4,9 @@
 #include <charconv>
 #include <cmath>
 #include <cstring>
+#include <format>
+#include <mdspan>
+#include <ranges>
 
 #include "backends/cpu/instruction_set.h"
 #include "backends/cpu/row_math.h"
@@ -49,19 +52,20 @@ struct Factors {
 
   void WriteRows(int64_t first, int64_t count, std::byte* out) const {
     const int64_t stride = RoundUp(columns, kBlock);
+    const int64_t matrices = std::ssize(left) / (rows * rank);
+    const std::mdspan scales(left.data(), matrices * rows, rank);
+    const std::mdspan basis(right.data(), matrices, rank, stride);
     std::vector<float> sum(stride);
     for (int64_t row = first; row < first + count; ++row, out += columns * sizeof(float)) {
       std::ranges::fill(sum, 0);
       for (int64_t k = 0; k < rank; ++k) {
-        cpu::AddScaled(&right[(row / rows * rank + k) * stride], left[row * rank + k], columns,
-                       sum.data());
+        cpu::AddScaled(&basis[row / rows, k, 0], scales[row, k], columns, sum.data());
       }
       std::memcpy(out, sum.data(), columns * sizeof(float));
     }
   }
 };
 
-// PEFT keeps A as [matrix][rank][in] and B as [out][rank][matrix].
 std::shared_ptr<Factors> Arrange(const MatrixSource& a, const MatrixSource& b, int64_t matrices,
                                  bool transposed) {
   std::vector<float> a_values(a.size());
@@ -69,9 +73,11 @@ std::shared_ptr<Factors> Arrange(const MatrixSource& a, const MatrixSource& b, i
   a.ReadAsFloats(a_values.data());
   b.ReadAsFloats(b_values.data());
   const int64_t rank = a.rows / matrices;
+  // These are PEFT's layouts.
+  const std::mdspan a_view(a_values.data(), matrices, rank, a.columns);
+  const std::mdspan b_view(b_values.data(), b.rows, rank, matrices);
   const auto factor = [&](bool of_a, int64_t matrix, int64_t k, int64_t i) {
-    return of_a ? a_values[(matrix * rank + k) * a.columns + i]
-                : b_values[(i * rank + k) * matrices + matrix];
+    return of_a ? a_view[matrix, k, i] : b_view[i, k, matrix];
   };
   Factors factors = {
       rank, transposed ? a.columns : b.rows, transposed ? b.rows : a.columns, {}, {}};
@@ -132,20 +138,20 @@ std::vector<FactorPair> TakePairs(const File& file, const TensorIndex& stored, c
     const auto up = stored.find(stem + ".lora_B.weight");
     if (up == stored.end() || down.shape.size() != 2 || up->second.shape.size() != 2 ||
         CountValues(down.shape) == 0 || up->second.shape[0] == 0) {
-      Fail(Code::kBadFile, file.name(), ": tensor ", name, " is not one of a pair of matrices");
+      Fail(Code::kBadFile, "{}: tensor {} is not one of a pair of matrices", file.name(), name);
     }
     const MatrixSource a = binder.Take(name, down.shape);
     const MatrixSource b = binder.Take(up->first, {up->second.shape[0], a.rows});
     // Each factor is held in memory, so the file's size must bound them.
     bytes += a.bytes() + b.bytes();
     if (bytes > file.size())
-      Fail(Code::kUnsupported, file.name(), " has factors that share storage");
+      Fail(Code::kUnsupported, "{} has factors that share storage", file.name());
     CheckUtf8(name, "the name of a tensor in the adapter");
     const Target target = TargetOf(ReplaceAll(stem.substr(kWrapper.size()), ".base_layer", ""),
                                    a.columns, b.rows, config, spec);
     if (a.rows % target.matrices != 0) {
-      Fail(Code::kBadFile, file.name(), ": tensor ", name, " is not for ", target.matrices,
-           " experts");
+      Fail(Code::kBadFile, "{}: tensor {} is not for {} experts", file.name(), name,
+           target.matrices);
     }
     pairs.push_back({target, a, b});
   }
@@ -186,19 +192,19 @@ LoraFile ReadLoraFile(const Folder& folder, const ModelSpec& spec) {
                          [](const FactorPair& pair) { return pair.target.name; });
   const std::vector<double> alphas = LoraAlphas(config, names);
   TensorIndex changes;
-  for (size_t i = 0; i < pairs.size(); ++i) {
-    if (!changes.emplace(names[i], Product(pairs[i], alphas[i], config, *file)).second)
-      Fail(Code::kBadFile, file->name(), " changes ", names[i], " twice");
+  for (const auto& [name, pair, alpha] : std::views::zip(names, pairs, alphas)) {
+    if (!changes.emplace(name, Product(pair, alpha, config, *file)).second)
+      Fail(Code::kBadFile, "{} changes {} twice", file->name(), name);
   }
   const auto take_table = [&](std::string_view module, std::string_view ending) {
-    const std::string name = Concat(kWrapper, module, ending);
+    const std::string name = std::format("{}{}{}", kWrapper, module, ending);
     return binder.Has(name) ? binder.Take(name, {spec.vocabulary, spec.hidden_size})
                             : MatrixSource();
   };
   const MatrixSource embedding = take_table(spec.family->decoder.embedding, ".weight");
   const MatrixSource head = take_table(spec.family->head, ".base_layer.weight");
   binder.RefuseLeftovers();
-  if (changes.empty()) Fail(Code::kBadFile, folder.name(), " has no LoRA tensors");
+  if (changes.empty()) Fail(Code::kBadFile, "{} has no LoRA tensors", folder.name());
   return {std::move(changes), embedding, head};
 }
 

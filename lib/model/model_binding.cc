@@ -1,6 +1,7 @@
 #include "model/model_binding.h"
 
 #include <algorithm>
+#include <format>
 #include <map>
 #include <string>
 #include <utility>
@@ -63,8 +64,8 @@ void DropUnsavedSparseLayers(const Binder& binder, ModelSpec& spec) {
     if (std::ranges::count(spec.doubtful_sparse_layers, number) == 0) return false;
     const bool in_encoder = number < spec.encoder_layers;
     const StackNames& names = in_encoder ? *spec.family->encoder : spec.family->decoder;
-    const std::string ffn =
-        Concat(Fill(names.layer, number - (in_encoder ? 0 : spec.encoder_layers)), names.ffn);
+    const std::string ffn = std::format(
+        "{}{}", Fill(names.layer, number - (in_encoder ? 0 : spec.encoder_layers)), names.ffn);
     return !binder.Has(WeightName(RouterName(*spec.family, ffn, binder)));
   });
   if (spec.moe.layers.size() > 0) return;
@@ -89,8 +90,8 @@ Pairing PairingIn(Dialect dialect, const ModelSpec& spec) {
 void AssumeQuantized(const Json& scheme, ModelSources& sources) {
   const std::string method = scheme["quant_method"].StringOr("");
   if (method != "mxfp4" && !method.ends_with("fp8")) {
-    Fail(Code::kNotFound, scheme.Where(),
-         " is set, and only the weight files say which tensors it covers");
+    Fail(Code::kNotFound, "{} is set, and only the weight files say which tensors it covers",
+         scheme.Where());
   }
   uint64_t seed = 0;
   const auto retype = [&](std::initializer_list<MatrixSource*> matrices) {

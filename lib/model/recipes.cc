@@ -21,7 +21,7 @@ bool GetsMoreBits(std::string_view tensor, int64_t layers) {
 }
 
 DType WantedType(DType base, std::string_view name, const ModelSpec& spec, bool has_head) {
-  const auto is = [&](std::string_view part) { return name.find(part) != std::string_view::npos; };
+  const auto is = [&](std::string_view part) { return name.contains(part); };
   if (!HasBlocks(base) || base == DType::kQ8Zero) return base;
   if (name == (has_head ? "output.weight" : "token_embd.weight")) return DType::kQ6K;
   // Beside experts, attention is so small that its bits cost nothing.
@@ -43,14 +43,13 @@ const Recipe& Recipe::Find(std::string_view name) {
   for (const Recipe& recipe : kRecipes) {
     if (std::ranges::equal(name, recipe.name, {}, upper)) return recipe;
   }
-  Fail(Code::kInvalidArgument, "'", name, "' is not a type that mx writes; it writes ",
+  Fail(Code::kInvalidArgument, "'{}' is not a type that mx writes; it writes {}", name,
        JoinNames(kRecipes, [](const Recipe& recipe) { return recipe.name; }));
 }
 
 DType Recipe::TypeOf(const TensorParts& tensor, const ModelSpec& spec, bool has_head) const {
   if (tensor.shape.size() == 1 || tensor.name.ends_with(".bias") ||
-      tensor.name.find("ffn_gate_inp") != std::string::npos ||
-      tensor.name.ends_with("attn_rel_b.weight"))
+      tensor.name.contains("ffn_gate_inp") || tensor.name.ends_with("attn_rel_b.weight"))
     return DType::kF32;
   const DType wanted = WantedType(base, tensor.name, spec, has_head);
   const int64_t columns = tensor.shape.back();

@@ -80,7 +80,7 @@ std::vector<float> PlainFrequencies(float rope_base, int64_t head_size) {
 
 Json RopeScaling(const Settings& settings) {
   const Json rope = RopeSettings(settings);
-  return KindOf(rope).StringOr("default") == "default" ? Json::Parse("null", "") : rope;
+  return KindOf(rope).StringOr("default") == "default" ? Json::Null("") : rope;
 }
 
 void ParseRope(const Settings& settings, int64_t turned_size, ModelSpec& spec) {

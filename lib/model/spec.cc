@@ -22,7 +22,7 @@ ModelSpec ParseSpec(const Json& config) {
 
 void ModelSpec::CheckToken(int32_t id) const {
   if (id >= 0 && id < vocabulary) return;
-  Fail(Code::kInvalidArgument, "token id ", id, " is out of range: the vocabulary has ids 0 to ",
+  Fail(Code::kInvalidArgument, "token id {} is out of range: the vocabulary has ids 0 to {}", id,
        vocabulary - 1);
 }
 

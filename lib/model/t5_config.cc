@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cmath>
+#include <format>
 #include <string>
 
 #include "base/error.h"
@@ -37,8 +38,8 @@ Activation ParseActivation(const Settings& settings) {
 // Every `step`th layer is sparse, from the second on; with a step of 1, all are.
 void AddSparseLayers(const Settings& settings, std::string_view stack, int64_t first,
                      int64_t layers, ModelSpec& spec) {
-  const Json stated = settings[Concat(stack, "_sparse_step")];
-  const int64_t count = settings[Concat("num_sparse_", stack, "_layers")].Integer(0, kMaxLayers);
+  const Json stated = settings[std::format("{}_sparse_step", stack)];
+  const int64_t count = settings[std::format("num_sparse_{}_layers", stack)].Integer(0, kMaxLayers);
   // Asked for none, transformers makes the step the layer count, which does give it one.
   const int64_t step =
       stated ? stated.Integer(0, kMaxLayers) : layers / std::max(count, int64_t{1});
@@ -70,8 +71,10 @@ void ParseSwitch(const Settings& settings, ModelSpec& spec) {
 void ParseT5Config(const Settings& settings, ModelSpec& spec) {
   settings["architectures"].ForEachItem([](const Json& name) {
     if (!name.String().ends_with("EncoderModel")) return;
-    Fail(Code::kUnsupported, name.Where(), " is ", name.String(),
-         ", an encoder saved without its decoder; mx needs the whole model, also for embeddings");
+    Fail(Code::kUnsupported,
+         "{} is {}, an encoder saved without its decoder; mx needs the whole model, also for "
+         "embeddings",
+         name.Where(), name.String());
   });
   spec.hidden_size = settings["d_model"].Integer(1, kMaxWidth);
   spec.ffn_size = settings["d_ff"].Integer(1, kMaxWidth);

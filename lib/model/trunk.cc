@@ -1,5 +1,7 @@
 #include "model/trunk.h"
 
+#include <ranges>
+
 #include "model/distance_bias.h"
 
 namespace mx {
@@ -39,16 +41,17 @@ class TrunkLoader {
   Trunk::Attention LoadAttention(const AttentionSources& source) {
     Trunk::Attention attention;
     const auto vectors = AttentionSources::AllOf(source);
-    for (size_t i = 0; i < vectors.size(); ++i)
-      *Trunk::Attention::AllOf(attention)[i] = Vector(*vectors[i]);
+    for (const auto& [loaded, stored] :
+         std::views::zip(Trunk::Attention::AllOf(attention), vectors))
+      *loaded = Vector(*stored);
     attention.query_down = Matrix(source.query_down, sources_.format);
     attention.query = Matrix(source.query, sources_.format);
     attention.key = Matrix(source.key, source.key_format);
     attention.value = Matrix(source.value, source.value_format);
     attention.output = Matrix(source.output, sources_.format);
-    for (size_t head = 0; head < source.into_latent.size(); ++head) {
-      attention.into_latent.push_back(Matrix(source.into_latent[head], sources_.format));
-      attention.out_of_latent.push_back(Matrix(source.out_of_latent[head], sources_.format));
+    for (const auto& [into, out_of] : std::views::zip(source.into_latent, source.out_of_latent)) {
+      attention.into_latent.push_back(Matrix(into, sources_.format));
+      attention.out_of_latent.push_back(Matrix(out_of, sources_.format));
     }
     return attention;
   }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <functional>
+#include <ranges>
 #include <utility>
 
 #include "base/digest.h"
@@ -27,11 +28,11 @@ void Jointly(RankGroup* ranks, RankGroup::Wait wait, const char* action,
   ranks->Linger(RankGroup::Topic::kMap);
   if (failure) failure->Throw();
   if (const auto failed = std::ranges::min_element(votes); *failed < 0) {
-    Fail(Code::kDevice, "rank ", failed - votes.begin(), " could not ", action);
+    Fail(Code::kDevice, "rank {} could not {}", failed - votes.begin(), action);
   }
-  Fail(Code::kInvalidArgument, "rank ",
+  Fail(Code::kInvalidArgument, "rank {} was given another expert map than rank {}",
        std::ranges::find_if(votes, [&](int64_t vote) { return vote != value; }) - votes.begin(),
-       " was given another expert map than rank ", ranks->rank());
+       ranks->rank());
 }
 
 }  // namespace
@@ -57,8 +58,8 @@ ExpertDirectory::ExpertDirectory(std::vector<std::unique_ptr<ExpertDevice>> devi
 
 DeviceSet ExpertDirectory::DevicesWhere(FunctionRef<bool(const DeviceInfo&)> test) const {
   DeviceSet found = 0;
-  for (int64_t device = 0; device < std::ssize(devices_); ++device) {
-    if (test(devices_[device]->info())) found |= Only(device);
+  for (const auto& [index, device] : std::views::enumerate(devices_)) {
+    if (test(device->info())) found |= Only(index);
   }
   return found;
 }
@@ -148,15 +149,16 @@ std::shared_ptr<const Weights> ExpertDirectory::FindLoaded(int64_t layer, int64_
       if (replica.device == device && replica.weights) return replica.weights;
     }
   }
-  Fail(Code::kInternal, "expert ", expert, " of layer ", layers_.numbers[layer], " is not here");
+  Fail(Code::kInternal, "expert {} of layer {} is not here", expert, layers_.numbers[layer]);
 }
 
 void ExpertDirectory::GoBackTo(const Placement& old, const Failure& cause) {
   try {
     MoveTo(old, [](int64_t) {});
   } catch (const std::exception& error) {
-    Fail(cause.code(), cause.message(), "; the experts that had made room could not return (",
-         error.what(), "), and run on other devices");
+    Fail(cause.code(),
+         "{}; the experts that had made room could not return ({}), and run on other devices",
+         cause.message(), error.what());
   }
 }
 
@@ -177,9 +179,8 @@ ExpertTable ExpertDirectory::BuildTable(const Placement& placement, LoadProgress
         }
       }
       auto loaded = devices_[device]->Load(missing, /*live=*/table_ != nullptr, progress);
-      for (size_t i = 0; i < missing.size(); ++i) {
-        table.replicas[layer * experts_ + missing[i].index].push_back(
-            {device, std::move(loaded[i])});
+      for (auto&& [source, weights] : std::views::zip(missing, loaded)) {
+        table.replicas[layer * experts_ + source.index].push_back({device, std::move(weights)});
       }
     }
   }

@@ -4,6 +4,7 @@
 #include <array>
 #include <bit>
 #include <cmath>
+#include <ranges>
 
 namespace mx {
 
@@ -84,15 +85,14 @@ void LayerLoad::Pour(int64_t expert, std::span<double> times) const {
 
 LayerLoad::Times LayerLoad::Measure() const {
   std::array<double, kMaxDevices> storage;
-  const std::span<double> times = std::span(storage).first(times_.size());
-  std::ranges::copy(times_, times.begin());
+  const std::span times(storage.begin(), std::ranges::copy(times_, storage.begin()).out);
   for (const int64_t expert : replicated_) Pour(expert, times);
 
   double squares = 0;
   double speeds = 0;
-  for (size_t device = 0; device < times.size(); ++device) {
-    squares += devices_[device].speed * times[device] * times[device];
-    speeds += devices_[device].speed;
+  for (const auto& [device, time] : std::views::zip(devices_, times)) {
+    squares += device.speed * time * time;
+    speeds += device.speed;
   }
 
   return {std::ranges::max(times), std::sqrt(squares / speeds)};

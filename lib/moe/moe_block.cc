@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <mdspan>
 
 #include "base/operation_timer.h"
 
@@ -70,9 +71,10 @@ void MoeBlock::EndPass() {
 
 void MoeBlock::RecordProbabilities(int64_t layer, std::span<const float> probabilities) {
   double* sums = record_.probability_sums(layer);
+  const std::mdspan by_row(probabilities.data(), record_.rows(), shape_.experts);
   for (int64_t row = 0; row < record_.rows(); ++row) {
     if (std::isnan(record_.choices(layer, row)[0].weight)) continue;
-    for (int64_t e = 0; e < shape_.experts; ++e) sums[e] += probabilities[row * shape_.experts + e];
+    for (int64_t e = 0; e < shape_.experts; ++e) sums[e] += by_row[row, e];
   }
 }
 

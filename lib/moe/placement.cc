@@ -2,9 +2,12 @@
 
 #include <algorithm>
 #include <bit>
+#include <format>
 #include <functional>
 #include <map>
+#include <mdspan>
 #include <numeric>
+#include <ranges>
 
 #include "base/error.h"
 #include "base/memory.h"
@@ -18,8 +21,9 @@ std::vector<int32_t> Indices(const google::protobuf::RepeatedField<int32_t>& lis
   std::vector<int32_t> indices(listed.begin(), listed.end());
   for (const int32_t index : indices) {
     if (index >= 0 && index < count) continue;
-    Fail(Code::kInvalidArgument, "expert map: placement ", entry, " names ", noun, " ", index,
-         ", but the model's ", noun, "s are 0 to ", count - 1);
+    Fail(Code::kInvalidArgument,
+         "expert map: placement {} names {} {}, but the model's {}s are 0 to {}", entry, noun,
+         index, noun, count - 1);
   }
   if (indices.empty()) {
     indices.resize(count);
@@ -34,15 +38,16 @@ std::vector<int32_t> Indices(const google::protobuf::RepeatedField<int32_t>& lis
 DeviceSet Holders(const proto::ExpertMap::Placement& placement, std::span<const Site> sites,
                   int entry) {
   if (placement.devices().empty()) {
-    Fail(Code::kInvalidArgument, "expert map: placement ", entry,
-         " names no device, which leaves its experts with no home");
+    Fail(Code::kInvalidArgument,
+         "expert map: placement {} names no device, which leaves its experts with no home", entry);
   }
   DeviceSet holders = 0;
   for (const std::string& name : placement.devices()) {
     const auto site = std::ranges::find(sites, name, &Site::name);
     if (site == sites.end()) {
-      Fail(Code::kInvalidArgument, "expert map: placement ", entry, " names the unknown device '",
-           name, "'; the devices are: ", JoinNames(sites, [](const Site& s) { return s.name; }));
+      Fail(Code::kInvalidArgument,
+           "expert map: placement {} names the unknown device '{}'; the devices are: {}", entry,
+           name, JoinNames(sites, [](const Site& s) { return s.name; }));
     }
     holders |= Only(site - sites.begin());
   }
@@ -66,10 +71,10 @@ void Placement::DealOut(const Placement& preferred, std::span<const Site> sites,
                         Footprints footprints) {
   std::vector<int64_t> used = Usage(sites, footprints);
   std::vector<double> dealt(layers_ * sites.size());
+  const std::mdspan counts(dealt.data(), layers_, sites.size());
   const auto deal = [&](int64_t layer, int64_t expert, DeviceSet among) {
-    double* count = &dealt[layer * sites.size()];
     const auto finish = [&](int64_t device) {
-      return std::pair(sites[device].turn, (count[device] + 1) / sites[device].speed);
+      return std::pair(sites[device].turn, (counts[layer, device] + 1) / sites[device].speed);
     };
     int64_t best = -1;
     for (int64_t device = 0; device < std::ssize(sites); ++device) {
@@ -80,7 +85,7 @@ void Placement::DealOut(const Placement& preferred, std::span<const Site> sites,
     if (best < 0) return;
     at(layer, expert) = Only(best);
     used[best] += footprints(layer, expert, best);
-    ++count[best];
+    ++counts[layer, best];
   };
   for (const bool anywhere : {false, true}) {
     // Expert by expert, so that a small device serves every layer and not only the first few.
@@ -105,9 +110,9 @@ std::vector<int64_t> Placement::NamedLayers(const proto::ExpertMap::Placement& p
     if (sparse_.Has(number)) layers.push_back(sparse_.IndexFrom(number));
   }
   if (layers.empty()) {
-    Fail(Code::kInvalidArgument, "expert map: placement ", entry,
-         " names only dense layers; those with experts are ",
-         JoinNames(sparse_.numbers, std::identity()));
+    Fail(Code::kInvalidArgument,
+         "expert map: placement {} names only dense layers; those with experts are {}", entry,
+         JoinNames(sparse_.numbers));
   }
   return layers;
 }
@@ -126,8 +131,8 @@ void Placement::Apply(const proto::ExpertMap& map, std::span<const Site> sites) 
     }
     if (mentions > kMaxMentions) {
       Fail(Code::kInvalidArgument,
-           "expert map: its placements together cover more than the limit of ", kMaxMentions,
-           " experts");
+           "expert map: its placements together cover more than the limit of {} experts",
+           kMaxMentions);
     }
   }
 }
@@ -139,8 +144,8 @@ std::vector<int64_t> Placement::Usage(std::span<const Site> sites, Footprints fo
       const int device = std::countr_zero(rest);
       const int64_t bytes = footprints(slot / experts_, slot % experts_, device);
       if (bytes < 0) {
-        Fail(Code::kUnsupported, "expert map: ", sites[device].name, " cannot run expert ",
-             slot % experts_, " of layer ", sparse_.numbers[slot / experts_]);
+        Fail(Code::kUnsupported, "expert map: {} cannot run expert {} of layer {}",
+             sites[device].name, slot % experts_, sparse_.numbers[slot / experts_]);
       }
       used[device] += bytes;
     }
@@ -151,18 +156,17 @@ std::vector<int64_t> Placement::Usage(std::span<const Site> sites, Footprints fo
 void Placement::Check(std::span<const Site> sites, Footprints footprints) const {
   if (const auto homeless = std::ranges::find(holders_, DeviceSet{0}); homeless != holders_.end()) {
     const int64_t slot = homeless - holders_.begin();
-    Fail(Code::kOutOfMemory, "expert ", slot % experts_, " of layer ",
-         sparse_.numbers[slot / experts_],
-         " has no home: no device that can run it has room, among ",
-         JoinNames(sites, [](const Site& site) {
-           return Concat(site.name, " (", FormatBytes(site.memory_bytes), ")");
+    Fail(Code::kOutOfMemory,
+         "expert {} of layer {} has no home: no device that can run it has room, among {}",
+         slot % experts_, sparse_.numbers[slot / experts_], JoinNames(sites, [](const Site& site) {
+           return std::format("{} ({})", site.name, FormatBytes(site.memory_bytes));
          }));
   }
   const std::vector<int64_t> used = Usage(sites, footprints);
-  for (size_t device = 0; device < sites.size(); ++device) {
-    if (used[device] <= sites[device].memory_bytes) continue;
-    Fail(Code::kOutOfMemory, "expert map: it puts ", FormatBytes(used[device]), " on ",
-         sites[device].name, ", which holds ", FormatBytes(sites[device].memory_bytes));
+  for (const auto& [site, bytes] : std::views::zip(sites, used)) {
+    if (bytes <= site.memory_bytes) continue;
+    Fail(Code::kOutOfMemory, "expert map: it puts {} on {}, which holds {}", FormatBytes(bytes),
+         site.name, FormatBytes(site.memory_bytes));
   }
 }
 
@@ -180,8 +184,8 @@ proto::ExpertMap Placement::ToMap(std::span<const Site> sites) const {
       if (entry == nullptr) {
         entry = map.add_placements();
         entry->mutable_experts()->Assign(experts.begin(), experts.end());
-        for (int64_t device = 0; device < std::ssize(sites); ++device) {
-          if ((holders & Only(device)) != 0) entry->add_devices(sites[device].name);
+        for (const auto& [device, site] : std::views::enumerate(sites)) {
+          if ((holders & Only(device)) != 0) entry->add_devices(site.name);
         }
       }
       entry->add_layers(sparse_.numbers[layer]);

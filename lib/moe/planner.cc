@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <numeric>
+#include <ranges>
 
 #include "base/arithmetic.h"
 #include "base/error.h"
@@ -55,16 +56,19 @@ void AddTarget(const Profile& profile, const PlanTarget& target, Fleet& fleet) {
   if (like == devices.end()) like = std::ranges::find(devices, target.kind, &ProfiledDevice::kind);
   if (like == devices.end()) {
     if (!target.memory_bytes || !target.speed) {
-      Fail(Code::kInvalidArgument, "the profile has no device like ", target.name,
-           ", so its memory (", target.name, "=SIZE) and its speed must be given");
+      Fail(Code::kInvalidArgument,
+           "the profile has no device like {}, so its memory ({}=SIZE) and its speed must be given",
+           target.name, target.name);
     }
     like = std::ranges::max_element(devices, {}, &ProfiledDevice::expert_bytes);
   }
   const double speed = target.speed.value_or(CorrectedSpeed(profile, *like));
   if (!(speed >= 1e-9 && speed <= 1e9 && target.transfer_cost >= 0 &&
         target.transfer_cost <= 1e9)) {
-    Fail(Code::kInvalidArgument, target.name, " has a speed of ", speed, " and a transfer cost of ",
-         target.transfer_cost, "; the first must be positive, and the second not negative");
+    Fail(Code::kInvalidArgument,
+         "{} has a speed of {} and a transfer cost of {}; the first must be positive, and the "
+         "second not negative",
+         target.name, speed, target.transfer_cost);
   }
   fleet.sites.push_back({target.name, target.memory_bytes.value_or(like->memory_bytes()), speed});
   fleet.paces.push_back({speed, target.transfer_cost});
@@ -104,8 +108,8 @@ Placement Renumbered(const Placement& placement, const Fleet& from, const Fleet&
 double BusiestTime(const LayerDemand& demand, const Fleet& fleet,
                    std::span<const DeviceSet> holders) {
   LayerLoad load(demand, fleet.paces);
-  for (int64_t expert = 0; expert < std::ssize(holders); ++expert) {
-    load.Place(expert, holders[expert]);
+  for (const auto [expert, devices] : std::views::enumerate(holders)) {
+    load.Place(expert, devices);
   }
   return load.Measure().busiest;
 }
@@ -119,7 +123,7 @@ void CheckPlannable(const Profile& profile, std::span<const int64_t> slots) {
   }
   const int64_t room = std::accumulate(slots.begin(), slots.end(), int64_t{0});
   if (const int64_t needed = profile.layers() * profile.experts(); room < needed) {
-    Fail(Code::kOutOfMemory, "the devices have room for ", room, " experts, but the model has ",
+    Fail(Code::kOutOfMemory, "the devices have room for {} experts, but the model has {}", room,
          needed);
   }
 }

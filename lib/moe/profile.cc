@@ -41,25 +41,26 @@ std::string_view FindFault(const proto::RoutingProfile::Layer& layer, int64_t ex
 
 void CheckDevices(const proto::RoutingProfile& profile, std::string_view source) {
   if (profile.devices().empty() || profile.devices_size() > kMaxDevices) {
-    Fail(Code::kBadFile, source, " must list 1 to ", kMaxDevices, " devices");
+    Fail(Code::kBadFile, "{} must list 1 to {} devices", source, kMaxDevices);
   }
   std::set<std::string> names;
   for (const proto::RoutingProfile::Device& device : profile.devices()) {
     if (device.name().empty() ||
         device.name().find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789_:/") !=
             std::string::npos) {
-      Fail(Code::kBadFile, source, ": '", device.name(), "' is not a device name such as cpu:0");
+      Fail(Code::kBadFile, "{}: '{}' is not a device name such as cpu:0", source, device.name());
     }
     if (!names.insert(device.name()).second || !IsAmount(device.seconds()) ||
         !(device.speed() >= 1e-9 && device.speed() <= 1e9) ||
         std::min({device.memory_bytes(), device.expert_bytes(), device.rows(), device.cache_hits(),
                   device.cache_misses(), device.bytes_read()}) < 0) {
-      Fail(Code::kBadFile, source, ": the device '", device.name(),
-           "' is listed twice, has no speed, or has a negative figure");
+      Fail(Code::kBadFile,
+           "{}: the device '{}' is listed twice, has no speed, or has a negative figure", source,
+           device.name());
     }
     if (device.expert_bytes() > kMaxExpertBytes) {
-      Fail(Code::kBadFile, source, ": an expert on '", device.name(),
-           "' takes more than the limit of ", kMaxExpertBytes, " bytes");
+      Fail(Code::kBadFile, "{}: an expert on '{}' takes more than the limit of {} bytes", source,
+           device.name(), kMaxExpertBytes);
     }
   }
 }
@@ -71,22 +72,22 @@ Profile::Profile(proto::RoutingProfile message, std::string_view source)
       experts_(layers() > 0 ? message_.layers(0).expert_tokens_size() : 0) {
   CheckDevices(message_, source);
   if (experts_ > kMaxExperts || experts_ * layers() > kMaxExpertsInAll) {
-    Fail(Code::kBadFile, source, " has more than the limit of ", kMaxExperts,
-         " experts in a layer or ", kMaxExpertsInAll, " in all");
+    Fail(Code::kBadFile, "{} has more than the limit of {} experts in a layer or {} in all", source,
+         kMaxExperts, kMaxExpertsInAll);
   }
   if (layers() > 0 &&
       (message_.experts_per_token() < 1 || message_.experts_per_token() > experts_)) {
-    Fail(Code::kBadFile, source, ": experts_per_token must be from 1 to ", experts_);
+    Fail(Code::kBadFile, "{}: experts_per_token must be from 1 to {}", source, experts_);
   }
   for (int index = 0; index < layers(); ++index) {
     const proto::RoutingProfile::Layer& layer = message_.layers(index);
     if (layer.layer() >= kMaxProfiledLayers) {
-      Fail(Code::kBadFile, source, " has more than the limit of ", kMaxProfiledLayers, " layers");
+      Fail(Code::kBadFile, "{} has more than the limit of {} layers", source, kMaxProfiledLayers);
     }
     const std::string_view fault = layer.layer() >= sparse_layers_.model_layers
                                        ? FindFault(layer, experts_)
                                        : "is out of order";
-    if (!fault.empty()) Fail(Code::kBadFile, source, ": layer ", layer.layer(), " ", fault);
+    if (!fault.empty()) Fail(Code::kBadFile, "{}: layer {} {}", source, layer.layer(), fault);
     sparse_layers_.numbers.push_back(layer.layer());
     sparse_layers_.model_layers = layer.layer() + 1;
     for (const double sum : layer.probability_sums()) {

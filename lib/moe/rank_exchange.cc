@@ -233,7 +233,7 @@ void RankExchange::TakeReplies(const Request& request) const {
       const char* text = reply->message.data();
       Fail(reply->code == static_cast<int64_t>(Code::kOutOfMemory) ? Code::kOutOfMemory
                                                                    : Code::kDevice,
-           "rank ", peer, ": ", std::string_view(text, strnlen(text, reply->message.size())));
+           "rank {}: {}", peer, std::string_view(text, strnlen(text, reply->message.size())));
     }
     for (const WireTask* end = task + header.tasks; task < end; ++task) {
       request.work[task->device].rows += task->rows;

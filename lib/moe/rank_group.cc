@@ -92,8 +92,8 @@ void RankGroup::Collect(int mailbox, Wait wait, std::span<RoundHeader> incoming)
         deadline = std::max(deadline, peers_[peer].last_heard + options_.timeout);
       }
       if (Clock::now() >= deadline) {
-        Fail(Code::kDevice, "rank ", peer, " did not answer within ",
-             Milliseconds(options_.timeout), " ms",
+        Fail(Code::kDevice, "rank {} did not answer within {} ms{}", peer,
+             Milliseconds(options_.timeout),
              mailbox == kRound || wait == Wait::kWhileAlive ? "" : "; every rank must set a map");
       }
       if (wait != Wait::kWhileAlive) continue;

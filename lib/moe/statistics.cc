@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <cmath>
+#include <mdspan>
+#include <ranges>
 #include <utility>
 
 namespace mx {
@@ -13,7 +15,7 @@ constexpr int64_t PairIndex(int64_t lower, int64_t higher) {
 
 template <class Sums, class More>
 void AddEach(Sums& sums, const More& more) {
-  for (size_t i = 0; i < sums.size(); ++i) sums[i] += more[i];
+  for (auto&& [sum, added] : std::views::zip(sums, more)) sum += added;
 }
 
 }  // namespace
@@ -63,11 +65,15 @@ void RoutingStatistics::DescribeLayer(const Totals& totals, int32_t layer,
   out.set_layer(shape_.layers.numbers[layer]);
   out.set_dropped(totals.dropped[layer]);
   out.set_tokens(totals.tokens[layer]);
+  const int64_t layers = shape_.layers.size();
+  const std::mdspan expert_tokens(totals.expert_tokens.data(), layers, shape_.experts);
+  const std::mdspan probability_sums(totals.probability_sums.data(), layers, shape_.experts);
+  const std::mdspan pair_tokens(totals.pair_tokens.data(), layers, PairsPerLayer());
   for (int32_t expert = 0; expert < shape_.experts; ++expert) {
-    out.add_expert_tokens(totals.expert_tokens[layer * shape_.experts + expert]);
-    out.add_probability_sums(totals.probability_sums[layer * shape_.experts + expert]);
+    out.add_expert_tokens(expert_tokens[layer, expert]);
+    out.add_probability_sums(probability_sums[layer, expert]);
     for (int32_t lower = 0; lower < expert && PairsPerLayer() > 0; ++lower) {
-      const int64_t tokens = totals.pair_tokens[layer * PairsPerLayer() + PairIndex(lower, expert)];
+      const int64_t tokens = pair_tokens[layer, PairIndex(lower, expert)];
       if (tokens == 0) continue;
       proto::RoutingProfile::Pair& pair = *out.add_pairs();
       pair.set_first(lower);

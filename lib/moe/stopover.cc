@@ -1,6 +1,7 @@
 #include "moe/stopover.h"
 
 #include <bit>
+#include <ranges>
 
 #include "base/error.h"
 #include "base/memory.h"
@@ -17,8 +18,8 @@ std::optional<Placement> FindStopover(const Placement& from, const Placement& to
   }
   std::vector<int64_t> peak = both.Usage(sites, footprints);
   DeviceSet tight = 0;
-  for (int64_t device = 0; device < std::ssize(sites); ++device) {
-    if (peak[device] > sites[device].memory_bytes) tight |= Only(device) & bounded;
+  for (const auto& [device, site] : std::views::enumerate(sites)) {
+    if (peak[device] > site.memory_bytes) tight |= Only(device) & bounded;
   }
   if (tight == 0) return std::nullopt;
 
@@ -30,9 +31,10 @@ std::optional<Placement> FindStopover(const Placement& from, const Placement& to
       return Only(device);
     }
     const int full = std::countr_zero(tight);
-    Fail(Code::kOutOfMemory, "expert map: ", sites[full].name, " holds ",
-         FormatBytes(sites[full].memory_bytes), ", but its old and new experts take ",
-         FormatBytes(peak[full]), ", and no other device has room for them while they move");
+    Fail(Code::kOutOfMemory,
+         "expert map: {} holds {}, but its old and new experts take {}, and no other device has "
+         "room for them while they move",
+         sites[full].name, FormatBytes(sites[full].memory_bytes), FormatBytes(peak[full]));
   };
   Placement stopover = from;
   for (int64_t layer = 0; layer < to.layers(); ++layer) {

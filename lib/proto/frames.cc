@@ -8,7 +8,6 @@
 #include <zlib.h>
 
 #include "base/error.h"
-#include "proto/quiet.h"
 
 namespace mx {
 namespace {
@@ -25,22 +24,22 @@ uint32_t ExtendChecksum(uint32_t checksum, std::string_view bytes) {
 
 void FrameWriter::Write(std::string_view payload) {
   if (std::ssize(payload) > kMaxPayloadBytes) {
-    Fail(Code::kUnsupported, "cannot store a message of ", FormatBytes(std::ssize(payload)));
+    Fail(Code::kUnsupported, "cannot store a message of {}", FormatBytes(std::ssize(payload)));
   }
   frame_.mutable_payload()->assign(payload);
   frame_.set_checksum(ExtendChecksum(frame_.checksum(), payload));
   std::array<uint8_t, 5> varint{};
   bytes_.assign(varint.data(), google::protobuf::io::CodedOutputStream::WriteVarint32ToArray(
                                    frame_.ByteSizeLong(), varint.data()));
-  frame_.AppendToString(&bytes_);
+  if (!frame_.AppendToString(&bytes_)) Fail(Code::kInternal, "a frame cannot be serialised");
   append_(bytes_);
 }
 
 const std::string& FrameReader::Read(int64_t max_bytes) {
-  SilenceProtobuf();
   const int64_t start = offset_;
   const auto require = [&](bool holds, std::string_view fault) {
-    if (!holds) Fail(Code::kBadFile, file_.name(), " is ", fault, " in the part from byte ", start);
+    if (!holds)
+      Fail(Code::kBadFile, "{} is {} in the part from byte {}", file_.name(), fault, start);
   };
   std::array<uint8_t, 5> varint{};
   const int64_t peeked = std::min(std::ssize(varint), file_.size() - offset_);
@@ -65,7 +64,7 @@ const std::string& FrameReader::Read(int64_t max_bytes) {
 
 void FrameReader::ExpectEnd() const {
   if (offset_ == file_.size()) return;
-  Fail(Code::kBadFile, file_.name(), " is damaged: it should end at byte ", offset_);
+  Fail(Code::kBadFile, "{} is damaged: it should end at byte {}", file_.name(), offset_);
 }
 
 }  // namespace mx

@@ -5,12 +5,12 @@
 #include <algorithm>
 #include <string_view>
 
-#include <google/protobuf/io/coded_stream.h>
-#include <google/protobuf/wire_format_lite.h>
-#include <nlohmann/json.hpp>
+#include <boost/json/value.hpp>
 
 #include "base/error.h"
+#include "base/json.h"
 #include "proto/fields.h"
+#include "proto/wire.h"
 
 namespace mx {
 
@@ -19,31 +19,23 @@ class ItemCounter {
  public:
   explicit ItemCounter(std::string_view source) : source_(source) {}
 
-  void Count(const nlohmann::json& value, std::string_view field = "") {
-    if (value.is_array()) Add(field, std::ssize(value));
-    if (!value.is_structured()) return;
-    for (auto part = value.begin(); part != value.end(); ++part) {
-      Count(*part, value.is_object() ? std::string_view(part.key()) : "");
+  void Count(const JsonValue& value, std::string_view field = "") {
+    if (value.is_array()) {
+      Add(field, std::ssize(value.get_array()));
+      for (const JsonValue& item : value.get_array()) Count(item);
+    } else if (value.is_object()) {
+      for (const auto& [key, member] : value.get_object()) Count(member, key);
     }
   }
 
-  // Bytes that are not well formed are left for the parser to refuse.
   template <ProtoMessage Message>
   void CountBinary(std::string_view bytes) {
-    using Wire = google::protobuf::internal::WireFormatLite;
-    google::protobuf::io::CodedInputStream in(reinterpret_cast<const uint8_t*>(bytes.data()),
-                                              static_cast<int>(bytes.size()));
-    while (const uint32_t tag = in.ReadTag()) {
-      int length = 0;
-      const bool delimited = Wire::GetTagWireType(tag) == Wire::WIRETYPE_LENGTH_DELIMITED;
-      if (delimited ? !in.ReadVarintSizeAsInt(&length) : !Wire::SkipField(&in, tag)) return;
-      const std::string_view payload = bytes.substr(in.CurrentPosition(), length);
-      in.Skip(length);
+    ForEachWireField(bytes, [&](const WireField& found) {
       ForEachField(Message::default_instance(),
                    [&]<class Field>(const char* name, int number, const Field&, auto) {
-                     if (number == Wire::GetTagFieldNumber(tag)) CountField<Field>(name, payload);
+                     if (number == found.number) CountField<Field>(name, found.payload);
                    });
-    }
+    });
   }
 
  private:
@@ -71,8 +63,8 @@ class ItemCounter {
   void Add(std::string_view field, int64_t items) {
     (field == "pairs" ? pairs_ : others_) += items;
     if (pairs_ <= kMaxPairs && others_ <= kMaxOtherItems) return;
-    Fail(Code::kBadFile, source_, " lists more than the limit of ", kMaxPairs,
-         " pairs of experts or ", kMaxOtherItems, " other items");
+    Fail(Code::kBadFile, "{} lists more than the limit of {} pairs of experts or {} other items",
+         source_, kMaxPairs, kMaxOtherItems);
   }
 
   std::string_view source_;

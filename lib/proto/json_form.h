@@ -7,7 +7,7 @@
 #include <string>
 #include <utility>
 
-#include <nlohmann/json.hpp>
+#include <boost/json/value.hpp>
 
 #include "base/error.h"
 #include "base/json.h"
@@ -25,13 +25,13 @@ template <class Number>
 Number NumberFromJson(const Json& json) {
   Number number{};
   if (json.IsString()) {
-    const std::string& text = json.String();
+    const std::string_view text = json.String();
     const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
     if (error != std::errc() || end != text.data() + text.size()) json.Reject("a number");
     return number;
   }
   if constexpr (std::is_integral_v<Number>) {
-    const auto* whole = json.Value().get_ptr<const uint64_t*>();
+    const int64_t* whole = json.Value().if_int64();
     if (whole != nullptr && std::in_range<Number>(*whole)) return static_cast<Number>(*whole);
     constexpr auto kMax = std::min<int64_t>(std::numeric_limits<Number>::max(), int64_t{1} << 53);
     return static_cast<Number>(json.Integer(-kMax, kMax));
@@ -42,14 +42,14 @@ Number NumberFromJson(const Json& json) {
 template <class Value>
 void FromJson(const Json& json, Value& value) {
   if constexpr (ProtoMessage<Value>) {
-    json.ForEachMember([&](const std::string& key, const Json& member) {
+    json.ForEachMember([&](std::string_view key, const Json& member) {
       bool known = key == "version" && requires { value.version(); };
       ForEachField(value, [&](const char* name, int, const auto&, auto change) {
         if (known || (key != name && key != LowerCamelCase(name))) return;
         known = true;
         if (member) change([&](auto& field) { FromJson(member, field); });
       });
-      if (!known) Fail(Code::kBadFile, member.Where(), " is not a known key");
+      if (!known) Fail(Code::kBadFile, "{} is not a known key", member.Where());
     });
   } else if constexpr (ProtoList<Value>) {
     const auto add = [&](const Json& item) {
@@ -94,7 +94,7 @@ void AppendJson(const Value& value, std::string& out) {
       if (std::isnan(value)) return void(out += "\"NaN\"");
       if (std::isinf(value)) return void(out += value > 0 ? "\"Infinity\"" : "\"-Infinity\"");
     }
-    out += nlohmann::json(value).dump();
+    out += JsonText(JsonValue(value));
   }
 }
 

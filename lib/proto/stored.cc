@@ -1,12 +1,12 @@
 #include "proto/stored.h"
 
 #include <algorithm>
+#include <format>
 
 #include "base/error.h"
 #include "base/json.h"
 #include "proto/item_count.h"
 #include "proto/json_form.h"
-#include "proto/quiet.h"
 
 namespace mx {
 namespace {
@@ -26,14 +26,13 @@ bool IsText(std::string_view bytes) {
 template <class Message>
 Message Parse(std::string_view bytes, const std::string& source, std::string_view what,
               FunctionRef<void(const Json&)> check_json) {
-  SilenceProtobuf();
   if (std::ssize(bytes) > kMaxStoredBytes) {
-    Fail(Code::kBadFile, source, " has ", bytes.size(), " bytes; the limit is ", kMaxStoredBytes);
+    Fail(Code::kBadFile, "{} has {} bytes; the limit is {}", source, bytes.size(), kMaxStoredBytes);
   }
   const auto check_version = [&](int64_t version) {
     if (version <= kVersion) return;
-    Fail(Code::kUnsupported, source, " is ", what, " of version ", version,
-         "; this mx reads up to version ", kVersion);
+    Fail(Code::kUnsupported, "{} is {} of version {}; this mx reads up to version {}", source, what,
+         version, kVersion);
   };
 
   Message message;
@@ -49,7 +48,7 @@ Message Parse(std::string_view bytes, const std::string& source, std::string_vie
   ItemCounter(source).CountBinary<Message>(bytes);
   if (!message.ParseFromArray(bytes.data(), static_cast<int>(bytes.size())) ||
       message.version() == 0) {
-    Fail(Code::kBadFile, source, " is not ", what, " in binary or JSON form, or is cut short");
+    Fail(Code::kBadFile, "{} is not {} in binary or JSON form, or is cut short", source, what);
   }
   check_version(message.version());
   message.clear_version();
@@ -58,7 +57,6 @@ Message Parse(std::string_view bytes, const std::string& source, std::string_vie
 
 template <class Message>
 std::string SerializeMessage(const Message& message, Encoding encoding) {
-  SilenceProtobuf();
   Message ending;
   ending.set_version(kVersion);
   if (encoding == Encoding::kBinary)
@@ -66,10 +64,10 @@ std::string SerializeMessage(const Message& message, Encoding encoding) {
   std::string text;
   AppendJson(message, text);
   text.pop_back();
-  text += Concat(text.size() > 1 ? "," : "", "\"version\":", kVersion, "}\n");
+  text += std::format("{}\"version\":{}}}\n", text.size() > 1 ? "," : "", kVersion);
   if (std::ssize(text) > kMaxStoredBytes) {
-    Fail(Code::kUnsupported, "as JSON it takes more than the limit of ", kMaxStoredBytes,
-         " bytes; use the binary form");
+    Fail(Code::kUnsupported,
+         "as JSON it takes more than the limit of {} bytes; use the binary form", kMaxStoredBytes);
   }
   return text;
 }

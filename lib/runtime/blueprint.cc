@@ -26,8 +26,8 @@ constexpr int64_t kMaxBatchRows = 16384;
 
 void CheckOption(std::string_view name, int64_t value, int64_t max) {
   if (value >= 0 && value <= max) return;
-  Fail(Code::kInvalidArgument, name, " is ", value, ", but must be from 1 to ", max,
-       ", or 0 for the default");
+  Fail(Code::kInvalidArgument, "{} is {}, but must be from 1 to {}, or 0 for the default", name,
+       value, max);
 }
 
 void FillDefaults(ModelOptions& options, const ModelSpec& spec) {
@@ -36,8 +36,8 @@ void FillDefaults(ModelOptions& options, const ModelSpec& spec) {
   CheckOption("context_length", options.context_length, spec.context_length);
   CheckOption("memory_limit", options.memory_limit, INT64_MAX);
   if (options.kv == KvType::kQ8 && spec.has_latent()) {
-    Fail(Code::kUnsupported, "a q8 KV cache is not for ", spec.family->model_type,
-         ", whose cache is already compressed");
+    Fail(Code::kUnsupported, "a q8 KV cache is not for {}, whose cache is already compressed",
+         spec.family->model_type);
   }
   const bool uses_gpu = UsesGpu(options);
   if (options.threads == 0) options.threads = DefaultThreadCount();
@@ -50,8 +50,9 @@ void ApplyCapacity(const ModelOptions& options, ModelSpec& spec) {
   constexpr double kMaxFactor = 1e6;
   const double factor = options.capacity_factor;
   if (!(factor >= 0 && factor <= kMaxFactor)) {
-    Fail(Code::kInvalidArgument, "capacity_factor is ", factor,
-         ", but must be positive and at most ", kMaxFactor, ", or 0 for none");
+    Fail(Code::kInvalidArgument,
+         "capacity_factor is {}, but must be positive and at most {}, or 0 for none", factor,
+         kMaxFactor);
   }
   if (factor > 0 && options.expert_capacity != 0) {
     Fail(Code::kInvalidArgument, "expert_capacity and capacity_factor are both set; choose one");
@@ -60,8 +61,10 @@ void ApplyCapacity(const ModelOptions& options, ModelSpec& spec) {
     Fail(Code::kInvalidArgument, "a capacity is set, but the model has no experts");
   }
   if (options.expert_capacity > 0 && !spec.has_encoder()) {
-    Fail(Code::kInvalidArgument, "expert_capacity counts the tokens of an encoder's source, and a ",
-         spec.family->model_type, " model has no encoder; use a capacity factor");
+    Fail(Code::kInvalidArgument,
+         "expert_capacity counts the tokens of an encoder's source, and a {} model has no encoder; "
+         "use a capacity factor",
+         spec.family->model_type);
   }
   if (factor > 0 || options.expert_capacity < 0) spec.capacity = {std::nullopt, factor};
   if (options.expert_capacity > 0) spec.capacity = {options.expert_capacity};

@@ -16,8 +16,8 @@ constexpr int64_t kMaxCapacity = 1 << 16;
 CompletionQueue::CompletionQueue(std::shared_ptr<Model> model, int64_t capacity)
     : model_(std::move(model)), capacity_(capacity == 0 ? kDefaultCapacity : capacity) {
   if (capacity < 0 || capacity > kMaxCapacity) {
-    Fail(Code::kInvalidArgument, "a queue's capacity must be from 1 to ", kMaxCapacity,
-         ", or 0 for the default");
+    Fail(Code::kInvalidArgument, "a queue's capacity must be from 1 to {}, or 0 for the default",
+         kMaxCapacity);
   }
   outstanding_.reserve(capacity_);
 }
@@ -64,8 +64,9 @@ void CompletionQueue::Enqueue(std::unordered_map<Job*, Entry>& entries,
     changed_.notify_all();
   }
   if (std::ssize(outstanding_) + std::ssize(entries) > capacity_) {
-    Fail(Code::kBusy, "the queue is full: it holds ", outstanding_.size(), " steps of at most ",
-         capacity_, ", and ", entries.size(), " more were submitted");
+    Fail(Code::kBusy,
+         "the queue is full: it holds {} steps of at most {}, and {} more were submitted",
+         outstanding_.size(), capacity_, entries.size());
   }
   outstanding_.merge(entries);
   lock.unlock();  // the scheduler's lock always comes first

@@ -26,10 +26,10 @@ DeviceRequest ParseDevice(std::string_view item) {
                            colon != std::string_view::npos};
   const auto [end, error] = std::from_chars(digits.begin(), digits.end(), request.number);
   if (request.kind.empty() || error != std::errc() || end != digits.end() || request.number < 0) {
-    Fail(Code::kInvalidArgument, "'", item, "' is not a device name such as cpu:0");
+    Fail(Code::kInvalidArgument, "'{}' is not a device name such as cpu:0", item);
   }
   if (request.is_disk() && request.numbered)
-    Fail(Code::kInvalidArgument, "'", item, "' is not a device; disk has no number");
+    Fail(Code::kInvalidArgument, "'{}' is not a device; disk has no number", item);
   if (equals != std::string_view::npos) {
     request.memory_bytes = ParseByteCount(item.substr(equals + 1));
   }
@@ -43,7 +43,7 @@ std::vector<std::string> SplitList(std::string_view list) {
   list = Trim(list);
   for (size_t start = 0; !list.empty() && start <= list.size();) {
     if (items.size() == kMaxDevices) {
-      Fail(Code::kInvalidArgument, "more devices are named than the limit of ", kMaxDevices);
+      Fail(Code::kInvalidArgument, "more devices are named than the limit of {}", kMaxDevices);
     }
     const size_t comma = std::min(list.find(',', start), list.size());
     items.emplace_back(Trim(list.substr(start, comma - start)));
@@ -58,7 +58,7 @@ std::vector<DeviceRequest> ParseDeviceList(std::string_view list) {
     for (const std::string& item : SplitList(list)) requests.push_back(ParseDevice(item));
     CheckDistinct(requests);
   } catch (const Error& error) {
-    Fail(error.code(), "devices: ", error.what());
+    Fail(error.code(), "devices: {}", error.what());
   }
   return requests;
 }
@@ -66,7 +66,7 @@ std::vector<DeviceRequest> ParseDeviceList(std::string_view list) {
 void CheckDistinct(const std::vector<DeviceRequest>& requests) {
   for (const DeviceRequest& request : requests) {
     if (std::ranges::count(requests, request.name(), &DeviceRequest::name) > 1) {
-      Fail(Code::kInvalidArgument, "the device ", request.name(), " is named twice");
+      Fail(Code::kInvalidArgument, "the device {} is named twice", request.name());
     }
     if (request.kind == kAuto &&
         (requests.size() > 1 || request.numbered || request.memory_bytes)) {
@@ -88,7 +88,7 @@ int64_t ParseByteCount(std::string_view text) {
   if ((unit.empty() || unit == "B" || unit == "b") && amount >= 0 && amount < 0x1p62) {
     return static_cast<int64_t>(amount);
   }
-  Fail(Code::kInvalidArgument, "'", text, "' is not a size such as 512M or 8G");
+  Fail(Code::kInvalidArgument, "'{}' is not a size such as 512M or 8G", text);
 }
 
 }  // namespace mx

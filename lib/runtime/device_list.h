@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <format>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -24,7 +25,7 @@ struct DeviceRequest {
   bool numbered = true;
 
   bool is_disk() const { return std::string_view(kind).substr(kind.find('/') + 1) == kDisk; }
-  std::string name() const { return is_disk() ? kind : kind + ":" + std::to_string(number); }
+  std::string name() const { return is_disk() ? kind : std::format("{}:{}", kind, number); }
 };
 
 // Its messages start with "devices: ", by which the command tells wrong usage from a failure.

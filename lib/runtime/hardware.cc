@@ -1,7 +1,9 @@
 #include "runtime/hardware.h"
 
 #include <algorithm>
+#include <format>
 #include <numeric>
+#include <ranges>
 
 #include "backends/cpu/cpu_backend.h"
 #include "backends/cpu/cpu_experts.h"
@@ -122,7 +124,8 @@ Hardware::Hardware(const ModelOptions& options, std::span<const Layout> layouts)
   MemoryBudget unlimited(0);
   const std::unique_ptr<Backend> reference = cpu::MakeBackend(Crew(), options.kv, unlimited);
   for (int index = 0; index < std::ssize(numbers); ++index) {
-    CheckAgainst(*reference, gpus_->backend(index), Concat(kCuda, ":", numbers[index]), layouts,
+    CheckAgainst(*reference, gpus_->backend(index), std::format("{}:{}", kCuda, numbers[index]),
+                 layouts,
                  /*trunk=*/index == 0);
   }
 }
@@ -144,7 +147,7 @@ Hardware::Devices Hardware::OpenMemoryDevices(WeightFormat format) {
 
 std::unique_ptr<ExpertDevice> Hardware::OpenFirstDevice(WeightFormat format) {
   Devices devices = OpenMemoryDevices(format);
-  if (!devices[0]) Fail(Code::kInvalidArgument, "'", kDisk, "' can only be opened with a model");
+  if (!devices[0]) Fail(Code::kInvalidArgument, "'{}' can only be opened with a model", kDisk);
   return std::move(devices[0]);
 }
 
@@ -181,9 +184,8 @@ void Hardware::SpillToDisk(const Blueprint& blueprint, Devices& devices) {
   const int64_t room =
       budget_.Spare() - (gpus_ ? 0 : sizes.trunk_bytes + sizes.workspace_bytes + kv_bytes);
   std::vector<ExpertDevice*> uncapped;
-  for (size_t i = 0; i < requests_.size(); ++i) {
-    if (requests_[i].kind == kCpu && !requests_[i].memory_bytes)
-      uncapped.push_back(devices[i].get());
+  for (const auto& [request, device] : std::views::zip(requests_, devices)) {
+    if (request.kind == kCpu && !request.memory_bytes) uncapped.push_back(device.get());
   }
   if (!uncapped.empty() && DefaultCpuShare(blueprint, devices) > std::max(room, sizes.disk_bytes)) {
     for (ExpertDevice* device : uncapped) {
@@ -201,8 +203,8 @@ void Hardware::LeaveRoom(ExpertDevice& gpu, const Blueprint& blueprint) {
   const DeviceInfo& info = gpu.info();
   const int64_t needed = sizes.workspace_bytes + (info.has_trunk ? sizes.trunk_bytes : 0);
   if (needed > info.memory_bytes) {
-    Fail(Code::kOutOfMemory, info.name, " has ", FormatBytes(info.memory_bytes),
-         " free, but needs ", FormatBytes(needed), " before any expert");
+    Fail(Code::kOutOfMemory, "{} has {} free, but needs {} before any expert", info.name,
+         FormatBytes(info.memory_bytes), FormatBytes(needed));
   }
   const int64_t left = info.memory_bytes - needed;
   const int64_t for_scratch = left / 20;

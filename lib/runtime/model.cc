@@ -1,6 +1,7 @@
 #include "runtime/model.h"
 
 #include <bit>
+#include <format>
 #include <utility>
 
 #include "backends/cpu/cpu_backend.h"
@@ -92,12 +93,13 @@ Trunk Model::LoadWeights() {
       }
     }
   }
-  const std::string purpose = Concat("loading ", blueprint_.checkpoint.name());
+  const std::string purpose = std::format("loading {}", blueprint_.checkpoint.name());
   if (options.memory_limit > 0 && host_bytes > options.memory_limit) {
     const int64_t for_session = backend().on_host() ? sizes.short_session_bytes : 0;
-    Fail(Code::kOutOfMemory, purpose, " needs ", FormatBytes(host_bytes),
-         ", but the memory limit is ", FormatBytes(options.memory_limit),
-         "; with a short session it takes ", CeilDiv(host_bytes + for_session, 1 << 20), "M");
+    Fail(Code::kOutOfMemory,
+         "{} needs {}, but the memory limit is {}; with a short session it takes {}M", purpose,
+         FormatBytes(host_bytes), FormatBytes(options.memory_limit),
+         CeilDiv(host_bytes + for_session, 1 << 20));
   }
   hardware_.budget().Check(host_bytes, purpose);
   workspace_ = hardware_.budget().Take(workspace_bytes, "the workspace");
@@ -111,7 +113,7 @@ Trunk Model::LoadWeights() {
 
 const std::shared_ptr<const Tokenizer>& Model::tokenizer() const {
   if (!tokenizer_) {
-    Fail(why_no_tokenizer_.code(), why_no_tokenizer_.message(), ", so the model takes only ids");
+    Fail(why_no_tokenizer_.code(), "{}, so the model takes only ids", why_no_tokenizer_.message());
   }
   return tokenizer_;
 }

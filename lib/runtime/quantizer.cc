@@ -1,9 +1,10 @@
 #include "runtime/quantizer.h"
 
 #include <algorithm>
+#include <ranges>
 #include <vector>
 
-#include <nlohmann/json.hpp>
+#include <boost/json/value.hpp>
 
 #include "base/error.h"
 #include "base/thread_team.h"
@@ -16,16 +17,16 @@
 namespace mx {
 namespace {
 
-nlohmann::json MetadataFor(const Blueprint& blueprint, const Recipe& recipe) {
+JsonObject MetadataFor(const Blueprint& blueprint, const Recipe& recipe) {
   const Checkpoint& checkpoint = blueprint.checkpoint;
-  nlohmann::json metadata;
+  JsonObject metadata;
   DescribeModelForGguf(blueprint.spec, ConfigOf(checkpoint), metadata);
   if (const Folder* folder = checkpoint.folder()) {
     DescribeTokenizerForGguf(*folder, blueprint.spec.vocabulary, metadata);
     if (const Json sampling = GenerationConfigOf(checkpoint))
       metadata[kGenerationConfigKey] = sampling.Text();
   } else {
-    checkpoint.settings().ForEachMember([&](const std::string& key, const Json& value) {
+    checkpoint.settings().ForEachMember([&](std::string_view key, const Json& value) {
       if (key.starts_with("tokenizer.") || key.starts_with("general.") || key.starts_with("mx."))
         metadata[key] = value.Value();
     });
@@ -39,7 +40,7 @@ nlohmann::json MetadataFor(const Blueprint& blueprint, const Recipe& recipe) {
 // Rounding cannot be undone, so it must never replace a file that the weights came from.
 void CheckReplaceable(const Path& output, const Checkpoint& checkpoint) {
   const auto refuse = [&](std::string_view what) {
-    Fail(Code::kInvalidArgument, output.string(), " is ", what, "; choose another name");
+    Fail(Code::kInvalidArgument, "{} is {}; choose another name", output.string(), what);
   };
   if (IsSameFile(checkpoint.name(), output)) refuse("the model itself");
   if (!Exists(output)) return;
@@ -58,11 +59,11 @@ void RoundRows(const MatrixSource& rows, const GgufTensor& tensor, std::byte* ou
   std::vector<float> values(rows.size());
   rows.ReadAsFloats(values.data());
   if (!AllFinite(values))
-    Fail(Code::kNumeric, "tensor ", tensor.name, " has a value that is not finite");
+    Fail(Code::kNumeric, "tensor {} has a value that is not finite", tensor.name);
   try {
     RoundValues(tensor.type, values.data(), rows.size(), out);
   } catch (const Error& error) {
-    Fail(error.code(), "tensor ", tensor.name, " cannot be ", InfoOf(tensor.type).name, ": ",
+    Fail(error.code(), "tensor {} cannot be {}: {}", tensor.name, InfoOf(tensor.type).name,
          error.what());
   }
 }
@@ -113,10 +114,10 @@ void Quantize(const Checkpoint& checkpoint, std::string_view recipe_name,
   ThreadTeam team(blueprint.options.threads);
   WriteFileAtomically(output, [&](AppendBytes append) {
     append(header);
-    for (size_t i = 0; i < tensors.size(); ++i) {
-      for (const MatrixSource& part : sources[i].parts)
-        WriteMatrix(part, tensors[i], Crew(team), append, progress);
-      append(std::string(RoundUp(tensors[i].bytes(), kGgufAlignment) - tensors[i].bytes(), '\0'));
+    for (const auto& [source, tensor] : std::views::zip(sources, tensors)) {
+      for (const MatrixSource& part : source.parts)
+        WriteMatrix(part, tensor, Crew(team), append, progress);
+      append(std::string(RoundUp(tensor.bytes(), kGgufAlignment) - tensor.bytes(), '\0'));
     }
   });
 }

@@ -39,7 +39,7 @@ int NumberIn(const char* variable) {
   if (std::from_chars(text.data(), text.data() + text.size(), number).ptr !=
           text.data() + text.size() ||
       number < 0) {
-    Fail(Code::kInvalidArgument, variable, " must be a whole number, but is '", text, "'");
+    Fail(Code::kInvalidArgument, "{} must be a whole number, but is '{}'", variable, text);
   }
   return number;
 }
@@ -68,7 +68,8 @@ void ReadLauncher(RankOptions& options) {
   const auto* launcher = std::ranges::find_if(
       kLaunchers, [](const Launcher& known) { return Environment(known.count).has_value(); });
   if (launcher == std::end(kLaunchers)) {
-    Fail(Code::kInvalidArgument, "the count of ranks is not given, and no launcher has set any of ",
+    Fail(Code::kInvalidArgument,
+         "the count of ranks is not given, and no launcher has set any of {}",
          JoinNames(kLaunchers, [](const Launcher& known) { return known.count; }));
   }
   options.count = NumberIn(launcher->count);
@@ -86,8 +87,8 @@ std::optional<RankOptions> ResolveRankOptions(RankOptions options) {
   options.local_rank = options.rank;
   if (options.count == 0) ReadLauncher(options);
   if (options.count < 1 || options.count > kMaxDevices) {
-    Fail(Code::kInvalidArgument, "the count of ranks is ", options.count,
-         ", but must be from 1 to ", kMaxDevices);
+    Fail(Code::kInvalidArgument, "the count of ranks is {}, but must be from 1 to {}",
+         options.count, kMaxDevices);
   }
   CheckIndex(options.rank, options.count, "rank");
   if (options.timeout < Clock::duration()) Fail(Code::kInvalidArgument, "the timeout is negative");

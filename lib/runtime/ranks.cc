@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <array>
+#include <format>
+#include <ranges>
 #include <utility>
 
-#include <nlohmann/json.hpp>
+#include <boost/json/value.hpp>
 
 #include "backends/own_plugins.h"
 #include "base/error.h"
@@ -57,43 +59,45 @@ int64_t FootprintOnAll(const ExpertDevice& device, std::span<const ExpertSource>
 
 std::string Introduction(const Blueprint& blueprint, const GpuSet* gpus,
                          std::span<const std::unique_ptr<ExpertDevice>> devices) {
-  nlohmann::json card = {{"version of mx", MX_PLUGIN_BUILD},
-                         {"model", Fingerprint(blueprint)},
-                         {"weights", blueprint.options.WeightsName()}};
+  JsonObject card = {{"version of mx", MX_PLUGIN_BUILD},
+                     {"model", Fingerprint(blueprint)},
+                     {"weights", blueprint.options.WeightsName()}};
   if (gpus != nullptr) card["gpu"] = gpus->Identity();
+  JsonArray& listed = card["devices"].emplace_array();
   for (const auto& device : devices) {
     const DeviceInfo& info = device->info();
-    card["devices"].push_back({{"name", info.name},
-                               {"kind", info.kind},
-                               {"memory", info.memory_bytes},
-                               {"speed", info.speed},
-                               {"gpu", info.is_gpu},
-                               {"footprint", FootprintOnAll(*device, blueprint.sources.experts)}});
+    listed.push_back({{"name", info.name},
+                      {"kind", info.kind},
+                      {"memory", info.memory_bytes},
+                      {"speed", info.speed},
+                      {"gpu", info.is_gpu},
+                      {"footprint", FootprintOnAll(*device, blueprint.sources.experts)}});
   }
-  return card.dump();
+  return JsonText(card);
 }
 
 void CheckAlike(std::span<const Json> cards) {
   int64_t devices = 0;
-  for (size_t rank = 0; rank < cards.size(); ++rank) {
+  for (const auto& [rank, card] : std::views::enumerate(cards)) {
     for (const char* key : {"version of mx", "model", "weights"}) {
-      if (cards[rank][key].Text() == cards[0][key].Text()) continue;
-      Fail(Code::kInvalidArgument, "ranks 0 and ", rank, " differ in their ", key, ": ",
-           cards[0][key].Text(), " and ", cards[rank][key].Text());
+      if (card[key].Text() == cards[0][key].Text()) continue;
+      Fail(Code::kInvalidArgument, "ranks 0 and {} differ in their {}: {} and {}", rank, key,
+           cards[0][key].Text(), card[key].Text());
     }
-    devices += cards[rank]["devices"].Size();
+    devices += card["devices"].Size();
   }
   if (devices <= kMaxDevices) return;
-  Fail(Code::kInvalidArgument, "the ranks have ", devices, " devices; the limit is ", kMaxDevices);
+  Fail(Code::kInvalidArgument, "the ranks have {} devices; the limit is {}", devices, kMaxDevices);
 }
 
 void CheckGpusDiffer(std::span<const Json> cards) {
   for (size_t rank = 0; rank < cards.size(); ++rank) {
     for (size_t other = 0; other < rank; ++other) {
       if (cards[rank]["gpu"].Text() != cards[other]["gpu"].Text()) continue;
-      Fail(Code::kInvalidArgument, "ranks ", other, " and ", rank,
-           " are on the same GPU, which NCCL does not allow; the device \"cuda\" gives each local "
-           "rank its own, if there are enough");
+      Fail(Code::kInvalidArgument,
+           "ranks {} and {} are on the same GPU, which NCCL does not allow; the device \"cuda\" "
+           "gives each local rank its own, if there are enough",
+           other, rank);
     }
   }
 }
@@ -113,7 +117,7 @@ std::vector<std::unique_ptr<ExpertDevice>> Ranks::Introduce(
     const Blueprint& blueprint, std::vector<std::unique_ptr<ExpertDevice>> own) {
   std::vector<Json> cards;
   for (const std::string& text : group_->Share(Introduction(blueprint, hardware_.gpus(), own))) {
-    cards.push_back(Json::Parse(text, Concat("the introduction of rank ", cards.size())));
+    cards.push_back(Json::Parse(text, std::format("the introduction of rank {}", cards.size())));
   }
   group_->Linger(RankGroup::Topic::kMap);
   CheckAlike(cards);
@@ -124,13 +128,13 @@ std::vector<std::unique_ptr<ExpertDevice>> Ranks::Introduce(
       const Json told = cards[rank]["devices"].Item(i);
       const bool here = rank == group_->rank();
       DeviceInfo info = here ? own[i]->info()
-                             : DeviceInfo{.name = told["name"].String(),
-                                          .kind = told["kind"].String(),
+                             : DeviceInfo{.name = std::string(told["name"].String()),
+                                          .kind = std::string(told["kind"].String()),
                                           .memory_bytes = told["memory"].Integer(0, INT64_MAX),
                                           .speed = told["speed"].Number(),
                                           .is_gpu = told["gpu"].Bool(),
                                           .remote_rank = rank};
-      info.name = Concat("rank:", rank, "/", info.name);
+      info.name = std::format("rank:{}/{}", rank, info.name);
       devices.push_back(std::make_unique<RankDevice>(std::move(info),
                                                      told["footprint"].Integer(-1, INT64_MAX),
                                                      here ? std::move(own[i]) : nullptr));

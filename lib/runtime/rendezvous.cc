@@ -1,6 +1,7 @@
 #include "runtime/rendezvous.h"
 
 #include <cstring>
+#include <format>
 #include <random>
 
 #include "base/error.h"
@@ -18,8 +19,8 @@ struct Card {
   std::string text;
 
   std::string Bytes() const {
-    return Concat(
-        static_cast<char>(numbers.size()),
+    return std::format(
+        "{}{}{}", static_cast<char>(numbers.size()),
         std::string_view(reinterpret_cast<const char*>(numbers.data()), 8 * numbers.size()), text);
   }
 
@@ -54,7 +55,7 @@ void Rendezvous::Publish(const std::string& bytes) const {
       std::error_code error;
       std::filesystem::create_directories(options_.rendezvous, error);
       if (!IsFolder(options_.rendezvous)) {
-        Fail(Code::kIo, "cannot make the folder ", options_.rendezvous.string(), ": ",
+        Fail(Code::kIo, "cannot make the folder {}: {}", options_.rendezvous.string(),
              error.message());
       }
       return WriteFileAtomically(own_file_, bytes);
@@ -65,7 +66,7 @@ void Rendezvous::Publish(const std::string& bytes) const {
 }
 
 Path Rendezvous::FileOf(int rank) const {
-  return Within(options_.rendezvous, Concat("mx-rank-", rank));
+  return Within(options_.rendezvous, std::format("mx-rank-{}", rank));
 }
 
 std::vector<std::string> Rendezvous::Share(const std::string& own) const {
@@ -90,9 +91,8 @@ std::vector<std::string> Rendezvous::Share(const std::string& own) const {
     if (written != mine.Bytes()) Publish(written = mine.Bytes());
     if (missing.empty()) return texts;
     if (Clock::now() < deadline) continue;
-    Fail(Code::kDevice, "rank ", JoinNames(missing, std::identity()), " of ", options_.count,
-         " did not join within ", Milliseconds(options_.timeout), " ms, in ",
-         options_.rendezvous.string());
+    Fail(Code::kDevice, "rank {} of {} did not join within {} ms, in {}", JoinNames(missing),
+         options_.count, Milliseconds(options_.timeout), options_.rendezvous.string());
   }
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <format>
 #include <numeric>
 #include <utility>
 
@@ -23,7 +24,7 @@ constexpr auto kBetter = [](const Candidate& a, const Candidate& b) {
 
 void CheckRange(std::string_view name, double value, double min, double max) {
   if (value >= min && value <= max) return;
-  Fail(Code::kInvalidArgument, name, " is ", value, ", but must be from ", min, " to ", max);
+  Fail(Code::kInvalidArgument, "{} is {}, but must be from {} to {}", name, value, min, max);
 }
 
 double SumOfScores(std::span<const Candidate> candidates) {
@@ -36,7 +37,7 @@ double SumOfScores(std::span<const Candidate> candidates) {
 SamplingSettings SamplingSettings::FromGenerationConfig(const Json& config, const ModelSpec& spec) {
   const auto number = [&](std::string_view key, double absent, double min, double max) {
     const double value = config[key].NumberOr(absent);
-    if (value < min || value > max) config[key].Reject(Concat("from ", min, " to ", max));
+    if (value < min || value > max) config[key].Reject(std::format("from {:g} to {:g}", min, max));
     return static_cast<float>(value);
   };
   SamplingSettings settings;
@@ -191,7 +192,7 @@ int32_t Sampler::Sample(std::span<const float> logits, std::span<const int32_t> 
   }
   const float highest = cpu::Highest(scores);
   if (!std::isfinite(highest)) {
-    Fail(Code::kInvalidArgument, "the logit biases and penalties leave no token to choose",
+    Fail(Code::kInvalidArgument, "the logit biases and penalties leave no token to choose{}",
          constraint != nullptr ? " that the schema allows" : "");
   }
   if (settings_.temperature == 0) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <ranges>
 #include <utility>
 
 namespace mx {
@@ -178,7 +179,7 @@ void Scheduler::GatherDecoderRows() {
   const int64_t prompt_rows = std::max(max_rows_ / kPromptShareDivisor, kLeastPromptRows);
   const int64_t rows =
       streaming ? std::min(max_rows_, std::ssize(round_) + prompt_rows) : max_rows_;
-  for (int64_t jobs_left = std::ssize(round_); Job * job : round_) {
+  for (int64_t jobs_left = std::ssize(round_); Job* job : round_) {
     const int64_t share = (rows - std::ssize(batch_.tokens)) / jobs_left--;
     if (job->runnable_rows_ > 0) AddToBatch(*job, std::min(job->runnable_rows_, share));
   }
@@ -221,9 +222,8 @@ bool Scheduler::RunPass() {
   try {
     if (!forward_.Run(batch_, keep_going, take_output)) return false;
     statistics_.Add(forward_.routing());
-    for (size_t i = 0; i < job_of_sequence_.size(); ++i) {
-      Job& job = *job_of_sequence_[i];
-      if (!job.failure) job.sequence->Advance(batch_.sequences[i], forward_.routing());
+    for (const auto& [job, rows] : std::views::zip(job_of_sequence_, batch_.sequences)) {
+      if (!job->failure) job->sequence->Advance(rows, forward_.routing());
     }
   } catch (...) {
     for (Job* job : job_of_sequence_) job->failure = Failure::FromCurrentException();

@@ -16,8 +16,9 @@ constexpr int64_t kLeastReuse = 16;
 
 void Sequence::CheckRoomFor(int64_t count) const {
   if (count <= spec_->context_length - size()) return;
-  Fail(Code::kContextFull, "the context is full: the session has ", size(), " tokens, and ", count,
-       " more would pass the limit of ", spec_->context_length);
+  Fail(Code::kContextFull,
+       "the context is full: the session has {} tokens, and {} more would pass the limit of {}",
+       size(), count, spec_->context_length);
 }
 
 void Sequence::Append(std::span<const int32_t> ids) {
@@ -179,8 +180,8 @@ std::span<const Choice> Sequence::Trace(int64_t position) const {
   if (!options_.traces)
     Fail(Code::kInvalidArgument, "the session was created without trace_routing");
   if (position < 0 || position >= traced_) {
-    Fail(Code::kInvalidArgument, "position ", position, " has no trace: ", traced_,
-         " tokens have been through the model");
+    Fail(Code::kInvalidArgument, "position {} has no trace: {} tokens have been through the model",
+         position, traced_);
   }
   return std::span(trace_).subspan(position * ChoicesPerToken(), ChoicesPerToken());
 }

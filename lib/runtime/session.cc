@@ -10,7 +10,7 @@ namespace mx {
 namespace {
 
 bool EndsInSpace(std::string_view text) {
-  return !text.empty() && std::string_view(" \t\r\n").find(text.back()) != std::string_view::npos;
+  return !text.empty() && std::string_view(" \t\r\n").contains(text.back());
 }
 
 std::vector<float> MeanRow(std::span<const float> rows, int64_t width) {
@@ -45,7 +45,7 @@ Session::Session(std::shared_ptr<Model> model, SequenceOptions options)
       sampler_(model_->default_sampling()) {
   constexpr size_t kMaxTenantBytes = 256;
   if (const size_t size = sequence_.options().tenant.size(); size > kMaxTenantBytes) {
-    Fail(Code::kInvalidArgument, "the tenant has ", size, " bytes; the limit is ", kMaxTenantBytes);
+    Fail(Code::kInvalidArgument, "the tenant has {} bytes; the limit is {}", size, kMaxTenantBytes);
   }
   sequence = &sequence_;
   ++model_->open_sessions;
@@ -132,7 +132,7 @@ void Session::AppendText(std::string_view text, TextOptions options) {
 
 void Session::Rewind(int64_t length) {
   if (length < 0 || length > sequence_.size()) {
-    Fail(Code::kInvalidArgument, "cannot rewind to ", length, " tokens: the session has ",
+    Fail(Code::kInvalidArgument, "cannot rewind to {} tokens: the session has {}", length,
          sequence_.size());
   }
   cancelled = false;
@@ -158,12 +158,13 @@ void Session::Truncate(int64_t length) {
 void Session::SetChat(std::string_view request) {
   const ModelSpec& spec = model_->spec();
   if (spec.has_encoder())
-    Fail(Code::kUnsupported, "a ", spec.family->model_type, " model cannot chat");
+    Fail(Code::kUnsupported, "a {} model cannot chat", spec.family->model_type);
   ChatTurn turn(*model_->chat_format(), request);
   const std::vector<int32_t> ids = std::move(turn.prompt.ids);
   if (std::ssize(ids) >= spec.context_length) {
-    Fail(Code::kContextFull, "the conversation has ", ids.size(),
-         " tokens, which leaves no room for a reply in the context of ", spec.context_length);
+    Fail(Code::kContextFull,
+         "the conversation has {} tokens, which leaves no room for a reply in the context of {}",
+         ids.size(), spec.context_length);
   }
   for (const int32_t id : ids) spec.CheckToken(id);
   auto reply = std::make_unique<Answer>(*model_, sampler_.settings(), ids, std::move(turn));
@@ -188,7 +189,7 @@ std::string Session::Reply() const {
 std::vector<int32_t> Session::EndedSource() const {
   const ModelSpec& spec = model_->spec();
   if (!spec.has_encoder()) {
-    Fail(Code::kUnsupported, "a ", spec.family->model_type, " model has no encoder");
+    Fail(Code::kUnsupported, "a {} model has no encoder", spec.family->model_type);
   }
   std::vector<int32_t> source(tokens().begin(), tokens().end());
   if (!sequence_.source_is_open()) {
@@ -260,8 +261,8 @@ void Session::TakeOutput(int64_t position, std::span<const float> values) {
   const bool embedding = sequence != &sequence_;
   if (!cpu::AllFinite(values)) {
     const bool narrow_kv = model_->blueprint().options.kv == KvType::kF16;
-    Fail(Code::kNumeric, embedding ? "the encoder's outputs" : "the logits", " at position ",
-         position, " are not finite: the weights may be damaged",
+    Fail(Code::kNumeric, "{} at position {} are not finite: the weights may be damaged{}",
+         embedding ? "the encoder's outputs" : "the logits", position,
          narrow_kv ? ", or may need an f32 KV cache" : "");
   }
   if (embedding) {
@@ -385,8 +386,8 @@ std::span<const float> Session::Logits() const {
 
 std::vector<Candidate> Session::TopLogprobs(int64_t count) const {
   if (count > model_->spec().vocabulary) {
-    Fail(Code::kInvalidArgument, "count is ", count, ", but the vocabulary has only ",
-         model_->spec().vocabulary, " tokens");
+    Fail(Code::kInvalidArgument, "count is {}, but the vocabulary has only {} tokens", count,
+         model_->spec().vocabulary);
   }
   std::vector<Candidate> best;
   FindBest(Logits(), count, best);

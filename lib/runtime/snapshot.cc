@@ -37,23 +37,23 @@ proto::SnapshotHeader ReadHeader(const File& file, FrameReader& frames, const Mo
   std::string start(std::min<int64_t>(file.size(), 32), '\0');
   file.ReadAt(0, std::as_writable_bytes(std::span(start)));
   proto::SnapshotHeader header;
-  if (start.find(kSnapshotKind) == std::string::npos ||
-      !header.ParseFromString(frames.Read(kMaxHeaderBytes)) || header.version() == 0) {
-    Fail(Code::kBadFile, file.name(), " is not a saved session");
+  if (!start.contains(kSnapshotKind) || !header.ParseFromString(frames.Read(kMaxHeaderBytes)) ||
+      header.version() == 0) {
+    Fail(Code::kBadFile, "{} is not a saved session", file.name());
   }
   if (header.version() > kSnapshotVersion) {
-    Fail(Code::kUnsupported, file.name(), " is a saved session of version ", header.version(),
-         "; this mx reads up to version ", kSnapshotVersion);
+    Fail(Code::kUnsupported, "{} is a saved session of version {}; this mx reads up to version {}",
+         file.name(), header.version(), kSnapshotVersion);
   }
   const proto::SnapshotHeader own = HeaderFor(model);
   if (header.model_fingerprint() != own.model_fingerprint()) {
-    Fail(Code::kBadFile, file.name(), " was saved from another model than ",
+    Fail(Code::kBadFile, "{} was saved from another model than {}", file.name(),
          model.blueprint().checkpoint.name());
   }
   const auto require_same = [&](const char* option, const auto& saved, const auto& loaded) {
     if (saved == loaded) return;
-    Fail(Code::kBadFile, file.name(), " was saved with ", option, " ", saved,
-         ", but the model was loaded with ", option, " ", loaded);
+    Fail(Code::kBadFile, "{} was saved with {} {}, but the model was loaded with {} {}",
+         file.name(), option, saved, option, loaded);
   };
   require_same("weights", header.weights(), own.weights());
   require_same("kv", header.kv(), own.kv());
@@ -111,7 +111,7 @@ Sequence::Extent ExtentOf(const proto::SessionState& state) {
 // The checksums show that the file is as it was written, but not who wrote it.
 void CheckState(const proto::SessionState& state, const Sequence& sequence, const ModelSpec& spec) {
   const auto require = [](bool holds, std::string_view part) {
-    if (!holds) Fail(Code::kInvalidArgument, "its ", part, " cannot be right");
+    if (!holds) Fail(Code::kInvalidArgument, "its {} cannot be right", part);
   };
   const auto within = [](int64_t value, int64_t max) { return value >= 0 && value <= max; };
   require(sequence.CanHave(ExtentOf(state)), "count of cached tokens");
@@ -228,7 +228,7 @@ void Session::Restore(const Path& path) try {
   cancelled = false;
 } catch (const Error& error) {
   if (error.code() != Code::kInvalidArgument) throw;
-  Fail(Code::kBadFile, path.string(), " is not a valid saved session: ", error.what());
+  Fail(Code::kBadFile, "{} is not a valid saved session: {}", path.string(), error.what());
 }
 
 }  // namespace mx

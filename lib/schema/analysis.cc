@@ -1,6 +1,7 @@
 #include "schema/analysis.h"
 
 #include <algorithm>
+#include <format>
 #include <set>
 
 #include "base/error.h"
@@ -52,7 +53,7 @@ void CheckSatisfiable(const Draft& draft) {
     std::string fault;
     if (choice.nesting != kNever) {
       id = kRoot;
-      fault = Concat("it requires nesting deeper than the limit of ", kMaxNesting);
+      fault = std::format("it requires nesting deeper than the limit of {}", kMaxNesting);
     } else if (choice.begin == choice.end) {
       fault = draft.origins[id].fault;
     } else if (!visited.insert(id).second) {
@@ -61,7 +62,7 @@ void CheckSatisfiable(const Draft& draft) {
       id = DeepestNeeded(schema, schema.shapes[choice.begin]).value();
       continue;
     }
-    Fail(Code::kInvalidArgument, draft.origins[id].place->Where(), " allows no value: ", fault);
+    Fail(Code::kInvalidArgument, "{} allows no value: {}", draft.origins[id].place->Where(), fault);
   }
 }
 
@@ -149,9 +150,10 @@ void CheckExclusive(const Draft& draft, Budget& budget) {
     for (const Pick& theirs : draft.picks[b]) {
       if (mine.from != theirs.from || mine.branch == theirs.branch) continue;
       if (separator.Separates(schema.shapes[a], schema.shapes[b])) continue;
-      Fail(Code::kUnsupported, mine.from->place.Where(), " is not enforced, since one value may ",
-           "fit both its branches ", mine.branch, " and ", theirs.branch,
-           "; use anyOf, or give each branch a required property with its own const");
+      Fail(Code::kUnsupported,
+           "{} is not enforced, since one value may fit both its branches {} and {}; use anyOf, or "
+           "give each branch a required property with its own const",
+           mine.from->place.Where(), mine.branch, theirs.branch);
     }
   };
   for (const Choice& choice : schema.choices) {
@@ -211,14 +213,16 @@ void Budget::Spend(size_t steps) {
   constexpr size_t kMaxSteps = 4'000'000;
   spent_ += steps;
   if (spent_ <= kMaxSteps) return;
-  Fail(Code::kInvalidArgument, root_.Where(), " is too complex: its unions and references take ",
-       "more than the limit of ", kMaxSteps, " steps to compile");
+  Fail(Code::kInvalidArgument,
+       "{} is too complex: its unions and references take more than the limit of {} steps to "
+       "compile",
+       root_.Where(), kMaxSteps);
 }
 
 void CheckAlternatives(int64_t count, const Json& place) {
   if (count <= kMaxAlternatives) return;
-  Fail(Code::kInvalidArgument, place.Where(), " gives one value more than the limit of ",
-       kMaxAlternatives, " alternatives");
+  Fail(Code::kInvalidArgument, "{} gives one value more than the limit of {} alternatives",
+       place.Where(), kMaxAlternatives);
 }
 
 void Analyse(Draft& draft, Budget& budget) {

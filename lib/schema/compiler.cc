@@ -80,9 +80,10 @@ class Compiler {
     const Subschema& subschema = At(id);
     budget_.Spend(4);
     if (depth > kMaxIndirections) {
-      Fail(Code::kInvalidArgument, subschema.place.Where(), " refers to itself with no array or ",
-           "object between, or lies under more than the limit of ", kMaxIndirections,
-           " references and unions");
+      Fail(Code::kInvalidArgument,
+           "{} refers to itself with no array or object between, or lies under more than the limit "
+           "of {} references and unions",
+           subschema.place.Where(), kMaxIndirections);
     }
     Alternatives result = {{{id}, {}}};
     for (const SubschemaId part : subschema.all_of) {
@@ -187,8 +188,9 @@ class Compiler {
     shape.count = shape.count & usual;
     if (shape.count.empty()) return false;
     if (shape.count.min != usual.min || shape.count.max != usual.max) {
-      Fail(Code::kUnsupported, rules.back()->place.Where(), " narrows the format \"",
-           shape.format->name, "\" with minLength or maxLength, which mx does not enforce");
+      Fail(Code::kUnsupported,
+           R"({} narrows the format "{}" with minLength or maxLength, which mx does not enforce)",
+           rules.back()->place.Where(), shape.format->name);
     }
     return true;
   }
@@ -253,7 +255,7 @@ namespace mx {
 
 std::shared_ptr<const Schema> CompileSchema(std::string_view text, std::string source) {
   if (std::ssize(text) > schema::kMaxSchemaBytes) {
-    Fail(Code::kInvalidArgument, source, " has ", text.size(), " bytes; the limit is ",
+    Fail(Code::kInvalidArgument, "{} has {} bytes; the limit is {}", source, text.size(),
          schema::kMaxSchemaBytes);
   }
   try {
@@ -262,7 +264,7 @@ std::shared_ptr<const Schema> CompileSchema(std::string_view text, std::string s
   } catch (const Error& error) {
     // Json blames a file for every fault, but a schema is an argument.
     if (error.code() != Code::kBadFile) throw;
-    Fail(Code::kInvalidArgument, error.what());
+    Fail(Code::kInvalidArgument, "{}", error.what());
   }
 }
 

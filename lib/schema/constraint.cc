@@ -63,9 +63,9 @@ Constraint::Constraint(std::shared_ptr<const Schema> schema,
                        std::shared_ptr<const TokenIndex> tokens, std::vector<int32_t> end_tokens) {
   for (const int32_t token : end_tokens) {
     if (!tokens->IsEssential(tokens->bytes(token))) continue;
-    Fail(Code::kInvalidArgument, "token ", token,
-         " cannot be a stop token under a JSON schema: ", "the value may need its text, \"",
-         Printable(std::string(tokens->bytes(token))), "\"");
+    Fail(Code::kInvalidArgument,
+         "token {} cannot be a stop token under a JSON schema: the value may need its text, \"{}\"",
+         token, Printable(std::string(tokens->bytes(token))));
   }
   std::ranges::sort(end_tokens);
   state_ = std::make_unique<State>(std::move(schema), std::move(tokens), std::move(end_tokens));
@@ -113,7 +113,7 @@ void Constraint::Accept(int32_t token) {
   State& state = *state_;
   if (state.IsEndToken(token)) {
     if (!state.may_end) {
-      Fail(Code::kInvalidArgument, "token ", token, " would end the answer inside its JSON value");
+      Fail(Code::kInvalidArgument, "token {} would end the answer inside its JSON value", token);
     }
     state.must_end = true;
     return;
@@ -122,7 +122,7 @@ void Constraint::Accept(int32_t token) {
   Matcher::Cursor next = state.cursor;
   if (state.must_end || bytes.empty() ||
       !std::ranges::all_of(bytes, [&](char byte) { return state.matcher.Step(next, byte); })) {
-    Fail(Code::kInvalidArgument, "the JSON schema does not allow token ", token, " here");
+    Fail(Code::kInvalidArgument, "the JSON schema does not allow token {} here", token);
   }
   state.matcher.Keep(next);
   state.cursor = next;

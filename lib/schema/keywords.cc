@@ -6,7 +6,7 @@
 #include <deque>
 #include <string_view>
 
-#include <nlohmann/json.hpp>
+#include <boost/json/value.hpp>
 
 #include "base/error.h"
 #include "text/utf8.h"
@@ -32,14 +32,13 @@ constexpr std::pair<std::string_view, uint32_t> kTypes[] = {
 
 template <class Names>
 bool IsAmong(std::string_view name, const Names& names) {
-  return std::ranges::find(names, name) != std::end(names);
+  return std::ranges::contains(names, name);
 }
 
 long double ExactNumber(const Json& number) {
-  const nlohmann::json& value = number.Value();
-  if (value.is_number_unsigned()) return static_cast<long double>(value.get<uint64_t>());
-  if (value.is_number_integer()) return static_cast<long double>(value.get<int64_t>());
-  if (!std::isfinite(number.Number())) number.Reject("a finite number");
+  const JsonValue& value = number.Value();
+  if (value.is_uint64()) return static_cast<long double>(value.get_uint64());
+  if (value.is_int64()) return static_cast<long double>(value.get_int64());
   return number.Number();
 }
 
@@ -84,7 +83,7 @@ void ReadType(const Json& type, Subschema& out) {
 }
 
 void ReadFormat(const Json& format, Subschema& out) {
-  const std::string& name = format.String();
+  const std::string_view name = format.String();
   if (name == "int32") return LimitTo<int32_t>(out);
   if (name == "int64") return LimitTo<int64_t>(out);
   if (IsAmong(name, kOpenFormats)) return;
@@ -134,6 +133,10 @@ std::string DecodePercents(std::string_view text) {
   return decoded;
 }
 
+bool HasMember(const Json& json, std::string_view key) {
+  return json.Value().is_object() && json.Has(key);
+}
+
 // One step of a JSON pointer.
 std::optional<Json> Descend(const Json& from, std::string_view step) {
   if (from.IsArray()) {
@@ -143,12 +146,11 @@ std::optional<Json> Descend(const Json& from, std::string_view step) {
     return valid && index < from.Size() ? std::optional(from.Item(index)) : std::nullopt;
   }
   const std::string key = ReplaceAll(ReplaceAll(step, "~1", "/"), "~0", "~");
-  return from.Value().contains(key) ? std::optional(from[key]) : std::nullopt;
+  return HasMember(from, key) ? std::optional(from[key]) : std::nullopt;
 }
 
 bool StartsResource(const Json& json) {
-  return json.Value().contains("$id") && json["$id"].IsString() &&
-         !json["$id"].String().starts_with('#');
+  return HasMember(json, "$id") && json["$id"].IsString() && !json["$id"].String().starts_with('#');
 }
 
 // Works from a queue, so that no chain of references can exhaust the stack.
@@ -177,8 +179,8 @@ class KeywordReader {
 
   SubschemaId AddEmpty(const Json& place) {
     if (std::ssize(subschemas_) == kMaxSubschemas) {
-      Fail(Code::kInvalidArgument, root_.Where(), " has more than the limit of ", kMaxSubschemas,
-           " subschemas");
+      Fail(Code::kInvalidArgument, "{} has more than the limit of {} subschemas", root_.Where(),
+           kMaxSubschemas);
     }
     subschemas_.emplace_back(place);
     return static_cast<SubschemaId>(subschemas_.size() - 1);
@@ -187,7 +189,7 @@ class KeywordReader {
   SubschemaId AddSchema(const Json& json) { return AddSchema(json, resource_); }
 
   SubschemaId AddSchema(const Json& json, const Json& resource) {
-    if (!json.Value().is_object() && !json.Value().is_boolean()) {
+    if (!json.Value().is_object() && !json.Value().is_bool()) {
       json.Reject("a schema (an object, true or false)");
     }
     const auto [known, added] = ids_.try_emplace(&json.Value());
@@ -213,8 +215,9 @@ class KeywordReader {
   SubschemaId AddReference(const Json& reference) {
     const std::string pointer = DecodePercents(reference.String());
     if (pointer != "#" && !pointer.starts_with("#/")) {
-      Fail(Code::kUnsupported, reference.Where(), " is ", reference.Text().substr(0, 120),
-           ", but mx follows only references within the schema, such as \"#/$defs/Name\"");
+      Fail(Code::kUnsupported,
+           R"({} is {}, but mx follows only references within the schema, such as "#/$defs/Name")",
+           reference.Where(), reference.Text().substr(0, 120));
     }
     Json target = resource_;
     Json resource = resource_;
@@ -229,12 +232,12 @@ class KeywordReader {
     return AddSchema(target, resource);
   }
 
-  LiteralId AddLiteral(const std::string& text) {
+  LiteralId AddLiteral(std::string_view text) {
     const auto [known, added] = literals_.try_emplace(text, std::ssize(literals_));
     if (added) literal_bytes_ += std::ssize(text) + 1;
     if (literal_bytes_ > kMaxLiteralBytes) {
-      Fail(Code::kInvalidArgument, root_.Where(), " has more than the limit of ", kMaxLiteralBytes,
-           " bytes of names and constants");
+      Fail(Code::kInvalidArgument, "{} has more than the limit of {} bytes of names and constants",
+           root_.Where(), kMaxLiteralBytes);
     }
     return known->second;
   }
@@ -263,7 +266,7 @@ class KeywordReader {
       out.literals = {AddLiteral(value.String())};
     } else if (value.Value().is_number()) {
       out.kinds = Bit(Kind::kNumber);
-      out.integers = value.Value().is_number_integer();
+      out.integers = !value.Value().is_double();
       out.bounds = {ExactNumber(value), ExactNumber(value)};
     } else if (value.IsArray()) {
       out.kinds = Bit(Kind::kArray);
@@ -271,7 +274,7 @@ class KeywordReader {
       value.ForEachItem([&](const Json& item) { out.prefix_items.push_back(AddConstant(item)); });
     } else if (value.Value().is_object()) {
       out.kinds = Bit(Kind::kObject);
-      value.ForEachMember([&](const std::string& name, const Json& member) {
+      value.ForEachMember([&](std::string_view name, const Json& member) {
         out.members[AddLiteral(name)] = {AddConstant(member), Presence::kRequired};
       });
       out.additional_properties = AddEmpty(value);
@@ -282,15 +285,15 @@ class KeywordReader {
   }
 
   void ReadSchema(Subschema& out) {
-    if (out.place.Value().is_boolean()) {
+    if (out.place.Value().is_bool()) {
       out.kinds = out.place.Bool() ? kAllKinds : 0;
       return;
     }
-    out.place.ForEachMember([&](const std::string& keyword, const Json& value) {
+    out.place.ForEachMember([&](std::string_view keyword, const Json& value) {
       if (IsAmong(keyword, kAnnotations) || keyword.starts_with("x-")) return;
       if (ReadLimit(keyword, value, out) || ReadStructure(keyword, value, out)) return;
-      Fail(Code::kUnsupported, out.place.Where(), " has the keyword \"",
-           Printable(keyword.substr(0, 120)), "\", which mx does not enforce");
+      Fail(Code::kUnsupported, R"({} has the keyword "{}", which mx does not enforce)",
+           out.place.Where(), Printable(std::string(keyword.substr(0, 120))));
     });
   }
 
@@ -303,7 +306,7 @@ class KeywordReader {
     if (keyword == "properties") {
       RequireObject(value);
       out.lists_properties = true;
-      value.ForEachMember([&](const std::string& name, const Json& member) {
+      value.ForEachMember([&](std::string_view name, const Json& member) {
         out.members[AddLiteral(name)].value = AddSchema(member);
       });
     } else if (keyword == "required") {
@@ -365,8 +368,8 @@ class KeywordReader {
   Json resource_;  // what "#" means for the subschema being read
   std::deque<Task> tasks_;
   std::deque<Subschema> subschemas_;
-  std::map<const nlohmann::json*, SubschemaId> ids_;
-  std::map<std::string, LiteralId> literals_;
+  std::map<const JsonValue*, SubschemaId> ids_;
+  std::map<std::string_view, LiteralId> literals_;
   int64_t literal_bytes_ = 0;
 };
 

@@ -101,7 +101,7 @@ Progress NumberRange::MatchMantissa(std::string_view text) const {
   if (text.empty()) return Progress::kPartial;
 
   const Digits digits = SplitAtPoint(text);
-  const bool has_point = text.find('.') != text.npos;
+  const bool has_point = text.contains('.');
   if (text[0] == '.' || digits.whole.starts_with('0') || !AllDigits(digits.whole) ||
       !AllDigits(digits.fraction) || (has_point && integers_) || Compare(digits, range->most) > 0) {
     return Progress::kDead;

@@ -19,7 +19,7 @@ class FormatReader {
 
   bool Skip(std::u32string_view any_of) {
     if (progress_ != Progress::kWhole || rest_.empty()) return false;
-    if (any_of.find(rest_[0]) == any_of.npos) return false;
+    if (!any_of.contains(rest_[0])) return false;
     rest_.remove_prefix(1);
     return true;
   }

@@ -72,11 +72,11 @@ TokenIndex::TokenIndex(const Tokenizer& tokenizer) {
   // With these any value can be finished, since any character can be escaped.
   for (uint8_t byte = 0; byte < 0x80; ++byte) {
     if (has_byte[byte] || !IsPrintableAscii(byte)) continue;
-    Fail(Code::kUnsupported, "the model cannot write JSON: its vocabulary has no token for '",
-         static_cast<char>(byte), "'");
+    Fail(Code::kUnsupported, "the model cannot write JSON: its vocabulary has no token for '{}'",
+         static_cast<char>(byte));
   }
   // A character may be left unfinished only if there is every means to finish it.
-  splits_characters_ = std::all_of(&has_byte[0x80], &has_byte[0xC0], std::identity());
+  splits_characters_ = !std::ranges::contains(std::span(has_byte).subspan(0x80, 0x40), false);
 
   for (int32_t token = 0; token < tokenizer.size(); ++token) {
     const auto& [bytes, control] = tokenizer.piece(token);

@@ -6,8 +6,8 @@
 namespace mx {
 
 AddedToken AddedToken::FromJson(const Json& entry, int32_t id) {
-  const std::string& content = entry["content"].String();
-  return {.content = content,
+  const std::string_view content = entry["content"].String();
+  return {.content = std::string(content),
           .id = id,
           .control = entry["special"].BoolOr(false) && !content.starts_with(kSentinelPrefix),
           .whole_word = entry["single_word"].BoolOr(false),
@@ -19,8 +19,8 @@ void AddedTokens::Add(const AddedToken& token) {
   // Every length is tried at every place in a text.
   constexpr size_t kMaxAddedTokenBytes = 1024;
   if (token.content.size() > kMaxAddedTokenBytes) {
-    Fail(Code::kBadFile, "the tokenizer's added token ", token.id, " is longer than the limit of ",
-         kMaxAddedTokenBytes, " bytes");
+    Fail(Code::kBadFile, "the tokenizer's added token {} is longer than the limit of {} bytes",
+         token.id, kMaxAddedTokenBytes);
   }
   if (token.content.empty()) return;
   lengths_by_first_byte_[static_cast<uint8_t>(token.content[0])].insert(token.content.size());

@@ -26,7 +26,7 @@ inline int32_t ParseTokenId(const Json& id) {
 }
 
 // Configs give a token as its text, or as an entry that has it.
-inline const std::string& TokenText(const Json& token) {
+inline std::string_view TokenText(const Json& token) {
   return (token.IsString() ? token : token["content"]).String();
 }
 

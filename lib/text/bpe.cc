@@ -65,12 +65,12 @@ Bpe::Bpe(const Json& model, bool byte_level, FunctionRef<bool(int32_t)> is_contr
   const bool byte_fallback = model["byte_fallback"].BoolOr(false);
   const std::string unknown = model["unk_token"].StringOr("");
   StringMap<int32_t> vocabulary(model["vocab"].Size());
-  model["vocab"].ForEachMember([&](const std::string& token, const Json& entry) {
+  model["vocab"].ForEachMember([&](std::string_view token, const Json& entry) {
     const int32_t id = ParseTokenId(entry);
     vocabulary.emplace(token, id);
     if (token == unknown) unknown_ = id;
     if (is_control(id)) return;
-    std::string text = byte_level ? DecodeByteLevel(token) : token;
+    std::string text = byte_level ? DecodeByteLevel(token) : std::string(token);
     std::optional<char> byte = byte_fallback ? ParseBytePiece(token) : std::nullopt;
     if (byte_level && text.size() == 1) byte = text[0];
     if (byte) byte_ids_[static_cast<uint8_t>(*byte)] = id;

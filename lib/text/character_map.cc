@@ -4,7 +4,7 @@
 #include <tuple>
 #include <utility>
 
-#include <google/protobuf/stubs/strutil.h>
+#include <absl/strings/escaping.h>
 
 #include "text/added_tokens.h"
 #include "text/utf8.h"
@@ -69,8 +69,7 @@ bool IsSoundCharacterMap(std::string_view table) {
 
 CharacterMap::CharacterMap(const Json& base64_table) {
   std::string table;
-  if (!google::protobuf::Base64Unescape(base64_table.String(), &table) ||
-      !IsSoundCharacterMap(table))
+  if (!absl::Base64Unescape(base64_table.String(), &table) || !IsSoundCharacterMap(table))
     base64_table.Reject("a SentencePiece character map in base64, within its limits");
   std::tie(trie_, replacements_) = SplitMap(table);
 }

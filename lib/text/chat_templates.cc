@@ -20,7 +20,7 @@ ChatTemplates ChatTemplates::Read(const Folder& folder) {
     if (!folder.Has(file)) return;
     source = folder.Open(file)->ReadAll(kMaxTemplateBytes);
     if (source.starts_with("\xFF\xFE") || source.starts_with("\xFE\xFF"))
-      Fail(Code::kBadFile, folder.name(), "/", file, " is saved as UTF-16; save it as UTF-8");
+      Fail(Code::kBadFile, "{}/{} is saved as UTF-16; save it as UTF-8", folder.name(), file);
   };
   read("chat_template.jinja", templates.usual);
   read("additional_chat_templates/tool_use.jinja", templates.for_tools);

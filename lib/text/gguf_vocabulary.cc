@@ -1,12 +1,13 @@
 #include "text/gguf_vocabulary.h"
 
 #include <algorithm>
+#include <format>
 #include <string>
 #include <unordered_set>
 #include <vector>
 
 #include <sentencepiece_model.pb.h>
-#include <nlohmann/json.hpp>
+#include <boost/json/value.hpp>
 
 #include "base/error.h"
 #include "text/json_tokenizer.h"
@@ -30,9 +31,11 @@ class GgufTokens {
     }
   }
 
-  Json operator[](std::string_view key) const { return metadata_[Concat("tokenizer.ggml.", key)]; }
+  Json operator[](std::string_view key) const {
+    return metadata_[std::format("tokenizer.ggml.{}", key)];
+  }
   int32_t size() const { return static_cast<int32_t>(tokens_.Size()); }
-  const std::string& text(int32_t id) const { return tokens_.Item(id).String(); }
+  std::string_view text(int32_t id) const { return tokens_.Item(id).String(); }
   TokenType type(int32_t id) const { return types_[id]; }
 
   // Old converters did not always give special tokens their type. Returns the id, or -1.
@@ -67,11 +70,12 @@ std::shared_ptr<Tokenizer> OpenAsSentencePiece(GgufTokens tokens, bool unigram,
   };
   for (; own > 0 && !is_own(own - 1); --own) {
     const TokenType type = tokens.type(own - 1);
-    const std::string& text = tokens.text(own - 1);
+    const std::string_view text = tokens.text(own - 1);
     if (type == TokenType::kUnused || type == TokenType::kUnknown ||
         (unigram && text.starts_with(kSentinelPrefix)))
       continue;
-    added.push_back({.content = text, .id = own - 1, .control = type == TokenType::kControl});
+    added.push_back(
+        {.content = std::string(text), .id = own - 1, .control = type == TokenType::kControl});
   }
 
   sentencepiece::ModelProto model;
@@ -79,12 +83,12 @@ std::shared_ptr<Tokenizer> OpenAsSentencePiece(GgufTokens tokens, bool unigram,
   std::unordered_set<std::string_view> seen;
   int bytes = 0;
   for (int32_t id = 0; id < own; ++id) {
-    const std::string& text = tokens.text(id);
+    const std::string_view text = tokens.text(id);
     // SentencePiece takes one unknown token, and no empty or repeated one.
     const bool usable = !text.empty() && seen.insert(text).second &&
                         (tokens.type(id) != TokenType::kUnknown || id == unknown);
     auto& piece = *model.add_pieces();
-    piece.set_piece(usable ? text : Concat("<unused ", id, ">"));
+    piece.set_piece(usable ? std::string(text) : std::format("<unused {}>", id));
     piece.set_type(static_cast<sentencepiece::ModelProto::SentencePiece::Type>(
         usable ? tokens.type(id) : TokenType::kControl));
     piece.set_score(scores ? static_cast<float>(scores.Item(id).Number()) : 0);
@@ -101,11 +105,10 @@ std::shared_ptr<Tokenizer> OpenAsSentencePiece(GgufTokens tokens, bool unigram,
   normalizer.set_add_dummy_prefix(tokens["add_space_prefix"].BoolOr(true));
   normalizer.set_remove_extra_whitespaces(tokens["remove_extra_whitespaces"].BoolOr(false));
   if (const Json map = tokens["precompiled_charsmap"]) {
-    if (!map.Value().is_binary()) map.Reject("a list of bytes");
-    normalizer.set_precompiled_charsmap(map.Value().get_binary().data(),
-                                        map.Value().get_binary().size());
+    if (!map.Value().is_object()) map.Reject("a list of bytes");
+    normalizer.set_precompiled_charsmap(map["bytes"].String());
   }
-  return OpenSentencePiece(std::move(model), Concat("the vocabulary of ", name), added);
+  return OpenSentencePiece(std::move(model), std::format("the vocabulary of {}", name), added);
 }
 
 const WordRule* NamedRule(const Json& name) {
@@ -116,13 +119,13 @@ const WordRule* NamedRule(const Json& name) {
 std::shared_ptr<Tokenizer> OpenAsByteLevel(const GgufTokens& tokens, const std::string& name) {
   const WordRule* rule = NamedRule(tokens["pre"]);
   if (rule == nullptr) {
-    Fail(Code::kUnsupported, tokens["pre"].Where(), " is '", tokens["pre"].StringOr(""),
-         "', a pre-tokenizer that mx does not know; it runs: ",
+    Fail(Code::kUnsupported, "{} is '{}', a pre-tokenizer that mx does not know; it runs: {}",
+         tokens["pre"].Where(), tokens["pre"].StringOr(""),
          JoinNames(WordRules(), [](const WordRule& known) { return known.name; }));
   }
-  const std::string what = Concat("a token of ", name);
-  nlohmann::json vocabulary;
-  nlohmann::json added;
+  const std::string what = std::format("a token of {}", name);
+  JsonObject vocabulary;
+  JsonArray added;
   for (int32_t id = 0; id < tokens.size(); ++id) {
     const TokenType type = tokens.type(id);
     if (type == TokenType::kUnused) continue;
@@ -132,12 +135,14 @@ std::shared_ptr<Tokenizer> OpenAsByteLevel(const GgufTokens& tokens, const std::
     added.push_back(
         {{"id", id}, {"content", tokens.text(id)}, {"special", type != TokenType::kUserDefined}});
   }
-  nlohmann::json file = {{"pre_tokenizer", rule->PreTokenizer()}};
+  JsonObject file;
+  file["pre_tokenizer"] = rule->PreTokenizer();
   file["added_tokens"] = std::move(added);
-  file["model"]["ignore_merges"] = rule->whole_words_first;
-  file["model"]["vocab"] = std::move(vocabulary);
-  file["model"]["merges"] = tokens["merges"].Value();
-  return OpenJsonTokenizer(Json::Of(std::move(file), Concat("the vocabulary of ", name)));
+  JsonObject& model = file["model"].emplace_object();
+  model["ignore_merges"] = rule->whole_words_first;
+  model["vocab"] = std::move(vocabulary);
+  model["merges"] = tokens["merges"].Value();
+  return OpenJsonTokenizer(Json::Of(std::move(file), std::format("the vocabulary of {}", name)));
 }
 
 }  // namespace
@@ -147,7 +152,7 @@ bool HasGgufVocabulary(const Json& metadata) {
 }
 
 std::shared_ptr<Tokenizer> OpenGgufVocabulary(const Json& metadata) {
-  if (!HasGgufVocabulary(metadata)) Fail(Code::kNotFound, metadata.Where(), " has no tokenizer");
+  if (!HasGgufVocabulary(metadata)) Fail(Code::kNotFound, "{} has no tokenizer", metadata.Where());
   if (const Json text = metadata[kWholeTokenizerKey])
     return OpenJsonTokenizer(Json::Parse(text.String(), text.Where()));
   const Json kind = metadata["tokenizer.ggml.model"];

@@ -21,6 +21,6 @@ std::shared_ptr<Tokenizer> OpenGgufVocabulary(const Json& metadata);
 bool AddsBosByDefault(const Json& metadata);
 
 // Adds the folder's tokenizer, padded to `size` tokens, and its chat templates.
-void DescribeTokenizerForGguf(const Folder& folder, int64_t size, nlohmann::json& metadata);
+void DescribeTokenizerForGguf(const Folder& folder, int64_t size, JsonObject& metadata);
 
 }  // namespace mx

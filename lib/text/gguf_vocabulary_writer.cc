@@ -1,9 +1,10 @@
 #include <algorithm>
+#include <format>
 #include <string>
 #include <vector>
 
-#include <google/protobuf/stubs/strutil.h>
-#include <nlohmann/json.hpp>
+#include <absl/strings/escaping.h>
+#include <boost/json/value.hpp>
 
 #include "base/error.h"
 #include "text/bpe.h"
@@ -17,10 +18,15 @@
 namespace mx {
 namespace {
 
+template <class Item>
+JsonArray ListOf(const std::vector<Item>& items) {
+  return JsonArray(items.begin(), items.end());
+}
+
 class VocabularyWriter {
  public:
-  VocabularyWriter(int64_t size, nlohmann::json& metadata) : metadata_(metadata) {
-    for (int64_t id = 0; id < size; ++id) texts_.push_back(Concat("[PAD", id, "]"));
+  VocabularyWriter(int64_t size, JsonObject& metadata) : metadata_(metadata) {
+    for (int64_t id = 0; id < size; ++id) texts_.push_back(std::format("[PAD{}]", id));
     types_.resize(size, static_cast<int32_t>(TokenType::kUnused));
     scores_.resize(size, -1e9F);
   }
@@ -60,13 +66,12 @@ class VocabularyWriter {
     const auto id_of = [&](const char* role) {
       const Json token = config[role].Or(older[role]);
       const auto found = token ? std::ranges::find(texts_, TokenText(token)) : texts_.end();
-      return found == texts_.end() ? nlohmann::json()
-                                   : nlohmann::json(static_cast<uint32_t>(found - texts_.begin()));
+      return found == texts_.end() ? JsonValue()
+                                   : JsonValue(static_cast<uint32_t>(found - texts_.begin()));
     };
-    if (const nlohmann::json pad = id_of("pad_token"); !pad.is_null())
-      Key("padding_token_id") = pad;
-    const nlohmann::json eos = id_of("eos_token");
-    nlohmann::json moved = eos;
+    if (const JsonValue pad = id_of("pad_token"); !pad.is_null()) Key("padding_token_id") = pad;
+    const JsonValue eos = id_of("eos_token");
+    JsonValue moved = eos;
     for (const char* key : {"eos_token_id", "eot_token_id", "eom_token_id"}) {
       if (moved.is_null()) return;
       moved.swap(Key(key));
@@ -75,19 +80,21 @@ class VocabularyWriter {
   }
 
   void Finish(const Tokenizer& tokenizer) {
-    Key("tokens") = texts_;
-    Key("token_type") = types_;
-    if (Key("model") != "gpt2") Key("scores") = scores_;
+    Key("tokens") = ListOf(texts_);
+    Key("token_type") = ListOf(types_);
+    if (Key("model") != "gpt2") Key("scores") = ListOf(scores_);
     Key("add_bos_token") = tokenizer.adds_bos();
     if (const auto bos = tokenizer.bos(); bos && Holds(*bos))
       Key("bos_token_id") = static_cast<uint32_t>(*bos);
   }
 
  private:
-  nlohmann::json& Key(std::string_view name) { return metadata_[Concat("tokenizer.ggml.", name)]; }
+  JsonValue& Key(std::string_view name) {
+    return metadata_[std::format("tokenizer.ggml.{}", name)];
+  }
   bool Holds(int32_t id) const { return id < std::ssize(texts_); }
 
-  void Set(int32_t id, const std::string& text, TokenType type) {
+  void Set(int32_t id, std::string_view text, TokenType type) {
     if (!Holds(id)) return;
     texts_[id] = text;
     types_[id] = static_cast<int32_t>(type);
@@ -105,8 +112,7 @@ class VocabularyWriter {
   }
 
   void SetCharacterMap(const std::string& map) {
-    if (!map.empty())
-      Key("precompiled_charsmap") = nlohmann::json::binary({map.begin(), map.end()});
+    if (!map.empty()) Key("precompiled_charsmap") = JsonObject{{"bytes", map}};
   }
 
   void AddUnigram(const Json& file) {
@@ -120,7 +126,7 @@ class VocabularyWriter {
     });
     const auto take_map = [&](const Json& step) {
       std::string map;
-      google::protobuf::Base64Unescape(step["precompiled_charsmap"].StringOr(""), &map);
+      absl::Base64Unescape(step["precompiled_charsmap"].StringOr(""), &map);
       SetCharacterMap(map);
     };
     take_map(file["normalizer"]);
@@ -130,7 +136,7 @@ class VocabularyWriter {
   void AddBpe(const Json& file, bool byte_level) {
     const Json model = file["model"];
     const std::string unknown = model["unk_token"].StringOr("");
-    model["vocab"].ForEachMember([&](const std::string& text, const Json& id) {
+    model["vocab"].ForEachMember([&](std::string_view text, const Json& id) {
       Set(ParseTokenId(id), text,
           byte_level             ? TokenType::kNormal
           : text == unknown      ? TokenType::kUnknown
@@ -147,29 +153,29 @@ class VocabularyWriter {
     });
     Key("model") = byte_level ? "gpt2" : "llama";
     if (!byte_level) return;
-    Key("merges") = merges;
+    Key("merges") = ListOf(merges);
     // Other readers refuse a name that they do not know, which is better than wrong ids.
     const WordRule* rule = FindWordRule(file);
     Key("pre") = rule != nullptr ? rule->name : "unnamed";
   }
 
-  nlohmann::json& metadata_;
+  JsonObject& metadata_;
   std::vector<std::string> texts_;
   std::vector<int32_t> types_;
   std::vector<float> scores_;
 };
 
-void AddChatTemplates(const Folder& folder, nlohmann::json& metadata) {
+void AddChatTemplates(const Folder& folder, JsonObject& metadata) {
   const ChatTemplates templates = ChatTemplates::Read(folder);
   if (!templates.usual.empty()) metadata[ChatTemplates::kUsualGgufKey] = templates.usual;
   if (templates.for_tools.empty()) return;
   metadata[ChatTemplates::kToolsGgufKey] = templates.for_tools;
-  metadata["tokenizer.chat_templates"].push_back("tool_use");
+  metadata["tokenizer.chat_templates"].emplace_array().push_back("tool_use");
 }
 
 }  // namespace
 
-void DescribeTokenizerForGguf(const Folder& folder, int64_t size, nlohmann::json& metadata) {
+void DescribeTokenizerForGguf(const Folder& folder, int64_t size, JsonObject& metadata) {
   AddChatTemplates(folder, metadata);
   if (!Tokenizer::IsIn(folder)) {
     metadata["tokenizer.ggml.model"] = "no_vocab";

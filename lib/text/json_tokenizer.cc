@@ -67,7 +67,7 @@ class JsonTokenizer : public Tokenizer {
           [&](const Json& entry) { SetPiece(id++, {Spelling(entry.Item(0).String())}); });
     }
     const bool byte_fallback = model["byte_fallback"].BoolOr(false);
-    model["vocab"].ForEachMember([&](const std::string& token, const Json& id) {
+    model["vocab"].ForEachMember([&](std::string_view token, const Json& id) {
       const std::optional<char> byte = byte_fallback ? ParseBytePiece(token) : std::nullopt;
       SetPiece(ParseTokenId(id), {byte ? std::string(1, *byte) : Spelling(token)});
     });

@@ -44,7 +44,7 @@ std::string WithUnicodeWhitespace(std::string_view pattern) {
 
 Regex::Regex(std::string_view pattern, std::string_view where) {
   if (pattern.size() > kMaxPatternBytes)
-    Fail(Code::kBadFile, where, " is longer than the limit of ", kMaxPatternBytes, " bytes");
+    Fail(Code::kBadFile, "{} is longer than the limit of {} bytes", where, kMaxPatternBytes);
   const std::string translated = WithUnicodeWhitespace(pattern);
   int status = 0;
   pcre2_code* code = nullptr;
@@ -57,7 +57,7 @@ Regex::Regex(std::string_view pattern, std::string_view where) {
     if (code != nullptr)
       pcre2_jit_compile(code, PCRE2_JIT_COMPLETE);  // where forbidden, PCRE2 interprets
   }).join();
-  if (code == nullptr) Fail(Code::kBadFile, where, " is not a valid pattern: ", Reason(status));
+  if (code == nullptr) Fail(Code::kBadFile, "{} is not a valid pattern: {}", where, Reason(status));
   code_.reset(code, pcre2_code_free);
 }
 
@@ -65,7 +65,7 @@ Regex Regex::Literal(std::string_view text, std::string_view where) {
   constexpr std::string_view kSpecial = R"(\^$.|?*+()[]{})";
   std::string pattern;
   for (const char c : text) {
-    if (kSpecial.find(c) != std::string_view::npos) pattern += '\\';
+    if (kSpecial.contains(c)) pattern += '\\';
     pattern += c;
   }
   return {pattern, where};
@@ -87,7 +87,7 @@ void Regex::Split(std::string_view text, FunctionRef<void(std::string_view, bool
         pcre2_match(code_.get(), reinterpret_cast<PCRE2_SPTR>(text.data()), text.size(), done,
                     PCRE2_NO_UTF_CHECK | PCRE2_NOTEMPTY, match.get(), limits.get());
     if (status == PCRE2_ERROR_NOMATCH) return visit(text.substr(done), false);
-    if (status < 0) Fail(Code::kInvalidArgument, "cannot split the text: ", Reason(status));
+    if (status < 0) Fail(Code::kInvalidArgument, "cannot split the text: {}", Reason(status));
     const PCRE2_SIZE* bounds = pcre2_get_ovector_pointer(match.get());
     if (bounds[0] > done) visit(text.substr(done, bounds[0] - done), false);
     visit(text.substr(bounds[0], bounds[1] - bounds[0]), true);

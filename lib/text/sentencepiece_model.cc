@@ -4,11 +4,8 @@
 #include <string_view>
 #include <vector>
 
-#include <google/protobuf/io/coded_stream.h>
-#include <google/protobuf/wire_format_lite.h>
-
 #include "base/error.h"
-#include "proto/quiet.h"
+#include "proto/wire.h"
 #include "text/added_tokens.h"
 #include "text/character_map.h"
 
@@ -25,23 +22,18 @@ constexpr size_t kMaxNestedSymbols = 64;
 
 // Two bytes of a file can parse to a hundred, so the fields are counted before they are parsed.
 void CheckFieldCounts(const std::string& bytes, const std::string& name) {
-  using google::protobuf::internal::WireFormatLite;
-  google::protobuf::io::CodedInputStream input(reinterpret_cast<const uint8_t*>(bytes.data()),
-                                               static_cast<int>(bytes.size()));
   int pieces = 0;
   int settings_bytes = 0;
-  for (int start = 0;; start = input.CurrentPosition()) {
-    const uint32_t tag = input.ReadTag();
-    if (tag == 0 || !WireFormatLite::SkipField(&input, tag)) return;
-    if (WireFormatLite::GetTagFieldNumber(tag) == ModelProto::kPiecesFieldNumber) {
+  ForEachWireField(bytes, [&](const WireField& field) {
+    if (field.number == ModelProto::kPiecesFieldNumber) {
       ++pieces;
     } else {
-      settings_bytes += input.CurrentPosition() - start;
+      settings_bytes += field.bytes;
     }
-    if (pieces - 1 <= kMaxTokenId && settings_bytes <= kMaxSettingsBytes) continue;
-    Fail(Code::kBadFile, name, " is past the limit of ", kMaxTokenId + 1, " pieces and ",
-         kMaxSettingsBytes, " bytes of settings");
-  }
+    if (pieces - 1 <= kMaxTokenId && settings_bytes <= kMaxSettingsBytes) return;
+    Fail(Code::kBadFile, "{} is past the limit of {} pieces and {} bytes of settings", name,
+         kMaxTokenId + 1, kMaxSettingsBytes);
+  });
 }
 
 void CheckNesting(const std::set<std::string_view>& symbols, const std::string& name) {
@@ -50,8 +42,9 @@ void CheckNesting(const std::set<std::string_view>& symbols, const std::string& 
     while (!prefixes.empty() && !symbol.starts_with(prefixes.back())) prefixes.pop_back();
     prefixes.push_back(symbol);
     if (prefixes.size() <= kMaxNestedSymbols) continue;
-    Fail(Code::kBadFile, name, " has more user-defined pieces that begin one another than the",
-         " limit of ", kMaxNestedSymbols);
+    Fail(Code::kBadFile,
+         "{} has more user-defined pieces that begin one another than the limit of {}", name,
+         kMaxNestedSymbols);
   }
 }
 
@@ -60,11 +53,10 @@ void CheckNesting(const std::set<std::string_view>& symbols, const std::string& 
 ModelProto ReadSentencePieceModel(const File& file) {
   const std::string bytes = file.ReadAll(kMaxModelBytes);
   CheckFieldCounts(bytes, file.name());
-  SilenceProtobuf();
   ModelProto model;
   // A file cut between two pieces still parses, but has lost the settings that follow them.
   if (!model.ParseFromString(bytes) || !model.has_normalizer_spec())
-    Fail(Code::kBadFile, file.name(), " is cut short or is not a SentencePiece model");
+    Fail(Code::kBadFile, "{} is cut short or is not a SentencePiece model", file.name());
   return model;
 }
 
@@ -74,17 +66,18 @@ void CheckSentencePieceModel(const ModelProto& model, const std::string& name) {
   for (const ModelProto::SentencePiece& piece : model.pieces()) {
     const std::string& text = piece.piece();
     if (text.size() > kMaxPieceBytes)
-      Fail(Code::kBadFile, name, " has a piece longer than the limit of ", kMaxPieceBytes,
-           " bytes");
+      Fail(Code::kBadFile, "{} has a piece longer than the limit of {} bytes", name,
+           kMaxPieceBytes);
     // The library's tries take keys as C strings.
     const std::string_view key = std::string_view(text).substr(0, text.find('\0'));
-    if (unigram && key != text) Fail(Code::kBadFile, name, " has a unigram piece with a NUL in it");
+    if (unigram && key != text)
+      Fail(Code::kBadFile, "{} has a unigram piece with a NUL in it", name);
     if (piece.type() == ModelProto::SentencePiece::USER_DEFINED) symbols.insert(key);
   }
   CheckNesting(symbols, name);
   const std::string& map = model.normalizer_spec().precompiled_charsmap();
   if (!map.empty() && !IsSoundCharacterMap(map))
-    Fail(Code::kBadFile, name, " has a character map that is damaged, or past its limits");
+    Fail(Code::kBadFile, "{} has a character map that is damaged, or past its limits", name);
 }
 
 }  // namespace mx

@@ -3,12 +3,12 @@
 #include <algorithm>
 #include <array>
 #include <charconv>
+#include <format>
 #include <new>
 #include <set>
 #include <utility>
 
-#include <model_factory.h>
-#include <normalizer.h>
+#include <sentencepiece_processor.h>
 
 #include "base/error.h"
 #include "text/added_tokens.h"
@@ -18,85 +18,94 @@
 namespace mx {
 namespace {
 
-using sentencepiece::ModelInterface;
-using sentencepiece::normalizer::Normalizer;
+using sentencepiece::ModelProto;
+using sentencepiece::SentencePieceProcessor;
 
 // Whether nothing in the model, neither a piece nor its normaliser, reaches across a newline.
-bool LinesAreIndependent(const sentencepiece::ModelProto& model) {
+bool LinesAreIndependent(const ModelProto& model) {
   const sentencepiece::TrainerSpec& trainer = model.trainer_spec();
   return trainer.model_type() == sentencepiece::TrainerSpec::BPE && trainer.byte_fallback() &&
          !trainer.treat_whitespace_as_suffix() &&
          model.normalizer_spec().precompiled_charsmap().empty() &&
          !model.normalizer_spec().remove_extra_whitespaces() &&
-         std::ranges::none_of(model.pieces(), [](const auto& piece) {
-           return piece.piece().find('\n') != std::string::npos;
-         });
+         std::ranges::none_of(model.pieces(),
+                              [](const auto& piece) { return piece.piece().contains('\n'); });
 }
 
-std::unique_ptr<ModelInterface> BuildModel(const sentencepiece::ModelProto& proto,
-                                           const std::string& name) {
-  CheckSentencePieceModel(proto, name);
-  std::unique_ptr<ModelInterface> model;
+void Load(std::unique_ptr<ModelProto> model, const std::string& name,
+          SentencePieceProcessor& processor) {
+  absl::Status status;
   try {
-    model = sentencepiece::ModelFactory::Create(proto);
-  } catch (const Darts::Details::Exception&) {  // the keys have been checked
+    status = processor.Load(std::move(model));
+  } catch (const std::exception&) {
+    // Its tries have an exception of their own for this, and the keys have been checked.
     throw std::bad_alloc();
   }
-  if (const auto status = model->status(); !status.ok())
-    Fail(Code::kBadFile, name, " is not a sound SentencePiece model: ", status.message());
-  return model;
+  if (!status.ok())
+    Fail(Code::kBadFile, "{} is not a sound SentencePiece model: {}", name, status.message());
 }
 
-std::optional<int32_t> ControlId(const ModelInterface& model, absl::string_view piece) {
-  const int id = model.PieceToId(piece);
-  return model.IsControl(id) ? std::optional(id) : std::nullopt;
+// Moves the normaliser to a model of its own, with only the pieces that it must leave as they are.
+// What remains of `model` takes text that has been normalised.
+std::unique_ptr<ModelProto> TakeNormalizer(ModelProto& model) {
+  auto taken = std::make_unique<ModelProto>();
+  for (const ModelProto::SentencePiece& piece : model.pieces()) {
+    if (piece.type() != piece.UNKNOWN && piece.type() != piece.USER_DEFINED) continue;
+    ModelProto::SentencePiece& copy = *taken->add_pieces();
+    copy.set_piece(piece.piece());
+    copy.set_type(piece.type());
+  }
+  sentencepiece::TrainerSpec& trainer = *taken->mutable_trainer_spec();
+  trainer.set_model_type(sentencepiece::TrainerSpec::CHAR);
+  trainer.set_treat_whitespace_as_suffix(model.trainer_spec().treat_whitespace_as_suffix());
+  sentencepiece::NormalizerSpec& remaining = *model.mutable_normalizer_spec();
+  taken->mutable_normalizer_spec()->Swap(&remaining);
+  remaining.set_add_dummy_prefix(false);
+  remaining.set_remove_extra_whitespaces(false);
+  remaining.set_escape_whitespaces(false);
+  model.clear_denormalizer_spec();
+  return taken;
 }
 
-bool IsT5Vocabulary(const ModelInterface& model) {
-  return ControlId(model, model.pad_piece()) == 0 && ControlId(model, model.eos_piece()) == 1 &&
-         model.GetPieceSize() > 2 && model.IsUnknown(2) && !ControlId(model, model.bos_piece()) &&
-         std::ranges::none_of(model.model_proto().pieces(), [](const auto& piece) {
-           return piece.piece().find(kSentinelPrefix) != std::string::npos;
-         });
+bool IsT5Vocabulary(const SentencePieceProcessor& model) {
+  return model.pad_id() == 0 && model.eos_id() == 1 && model.GetPieceSize() > 2 &&
+         model.IsUnknown(2) && model.bos_id() < 0 &&
+         std::ranges::none_of(
+             model.model_proto().pieces(),
+             [](const auto& piece) { return piece.piece().contains(kSentinelPrefix); });
 }
 
-sentencepiece::NormalizerSpec WithoutPrefix(const sentencepiece::NormalizerSpec& original) {
-  sentencepiece::NormalizerSpec spec;
-  spec = original;  // its copy constructor leaks if memory runs out
-  spec.set_add_dummy_prefix(false);
-  return spec;
-}
-
-// It runs the library's normaliser and model itself, because the library's processor takes
-// quadratic time over a run of unknown characters.
+// The library adds the model's prefix to every text, and a continuation must have none. So one of
+// its processors normalises, and another encodes what is left once the prefix is cut.
 class SentencePieceTokenizer : public Tokenizer {
  public:
-  SentencePieceTokenizer(sentencepiece::ModelProto proto, const std::string& name,
+  SentencePieceTokenizer(ModelProto proto, const std::string& name,
                          const std::vector<AddedToken>& added, const Json& config)
-      : proto_(std::move(proto)),
-        model_(BuildModel(proto_, name)),
-        unprefixed_spec_(WithoutPrefix(proto_.normalizer_spec())),
-        normalizer_(proto_.normalizer_spec(), proto_.trainer_spec()),
-        unprefixed_(unprefixed_spec_, proto_.trainer_spec()),
-        lines_are_independent_(LinesAreIndependent(proto_)) {
-    normalizer_.SetPrefixMatcher(model_->prefix_matcher());
-    unprefixed_.SetPrefixMatcher(model_->prefix_matcher());
+      : lines_are_independent_(LinesAreIndependent(proto)) {
+    CheckSentencePieceModel(proto, name);
+    std::unique_ptr<ModelProto> normalizer = TakeNormalizer(proto);
+    Load(std::make_unique<ModelProto>(std::move(proto)), name, model_);
+    Load(std::move(normalizer), name, normalizer_);
     const bool legacy = config["legacy"].BoolOr(true);
-    const int own_size = proto_.pieces_size();
+    const int own_size = model_.GetPieceSize();
     for (int id = 0; id < own_size; ++id) AddOwnPiece(id);
-    if (IsT5Vocabulary(*model_)) AddSentinels(config["extra_ids"]);
+    if (IsT5Vocabulary(model_)) AddSentinels(config["extra_ids"]);
     for (const AddedToken& token : added) {
       // Fine-tunes also rename the spare tokens of the vocabulary.
-      if (token.id < own_size && token.content == model_->IdToPiece(token.id)) continue;
+      if (token.id < own_size && token.content == model_.IdToPiece(token.id)) continue;
       AddToken(token);
       if (!legacy) unprefixed_after_.insert(token.id);
     }
-    bos_ = ControlId(*model_, model_->bos_piece());
+    if (model_.bos_id() >= 0) bos_ = model_.bos_id();
     adds_bos_ = bos_.has_value();
-    prefixes_space_ = proto_.normalizer_spec().add_dummy_prefix();
+    prefixes_space_ = normalizer_spec().add_dummy_prefix();
   }
 
  private:
+  const sentencepiece::NormalizerSpec& normalizer_spec() const {
+    return normalizer_.model_proto().normalizer_spec();
+  }
+
   void AddToken(const AddedToken& token) {
     added_.Add(token);
     SetPiece(token.id, {token.content, token.control});
@@ -107,23 +116,24 @@ class SentencePieceTokenizer : public Tokenizer {
     constexpr int64_t kUsualCount = 100;
     const int64_t count = extra_ids ? extra_ids.Integer(0, 1 << 16) : kUsualCount;
     for (int64_t n = 0; n < count; ++n) {
-      const auto id = static_cast<int32_t>(proto_.pieces_size() + count - 1 - n);
-      AddToken({.content = Concat(kSentinelPrefix, n, ">"), .id = id, .control = false});
+      const auto id = static_cast<int32_t>(model_.GetPieceSize() + count - 1 - n);
+      AddToken({.content = std::format("{}{}>", kSentinelPrefix, n), .id = id, .control = false});
       unprefixed_after_.insert(id);
     }
   }
 
   void AddOwnPiece(int id) {
-    const std::string& text = model_->IdToPiece(id);
-    if (model_->IsControl(id) || model_->IsUnknown(id)) AddToken({.content = text, .id = id});
-    if (model_->IsUnknown(id)) {
+    const std::string& text = model_.IdToPiece(id);
+    is_control_.push_back(model_.IsControl(id));
+    if (model_.IsControl(id) || model_.IsUnknown(id)) AddToken({.content = text, .id = id});
+    if (model_.IsUnknown(id)) {
       unknown_ = id;
-      SetPiece(id, {proto_.trainer_spec().unk_surface()});
-    } else if (model_->IsByte(id)) {
+      SetPiece(id, {model_.model_proto().trainer_spec().unk_surface()});
+    } else if (model_.IsByte(id)) {
       const char byte = ParseBytePiece(text).value();
       byte_ids_[static_cast<uint8_t>(byte)] = id;
       SetPiece(id, {std::string(1, byte)});
-    } else if (!model_->IsControl(id)) {
+    } else if (!model_.IsControl(id)) {
       SetPiece(id, {ReplaceAll(text, kSpaceMark, " ")});
     }
   }
@@ -133,7 +143,7 @@ class SentencePieceTokenizer : public Tokenizer {
     added_.Split(text, options.parse_control, ids, [&](std::string_view stretch, bool at_start) {
       const bool continues = at_start ? options.continues : unprefixed_after_.contains(ids.back());
       // A model that drops leading spaces has only its prefix to stand for them.
-      const bool loses_space = proto_.normalizer_spec().remove_extra_whitespaces() &&
+      const bool loses_space = normalizer_spec().remove_extra_whitespaces() &&
                                IsWhitespace(FirstCharacter(stretch).code_point);
       EncodeStretch(stretch, continues && !loses_space, ids);
     });
@@ -147,33 +157,48 @@ class SentencePieceTokenizer : public Tokenizer {
     for (; !text.empty(); continues = true) {
       const size_t newline = in_parts ? text.find('\n', kPartBytes) : std::string_view::npos;
       const size_t length = std::min(newline, text.size() - 1) + 1;
-      EncodeNormalized((continues ? unprefixed_ : normalizer_).Normalize({text.data(), length}),
-                       ids);
+      EncodeNormalized(Normalize(text.substr(0, length), continues), ids);
       text.remove_prefix(length);
     }
   }
 
-  // What the vocabulary lacks is spelled in bytes, or else is one unknown token for each run.
+  std::string Normalize(std::string_view text, bool continues) const {
+    std::string normalized;
+    Check(normalizer_.Normalize(text, &normalized));
+    if (!continues || !prefixes_space_) return normalized;
+    const std::string_view space = normalizer_spec().escape_whitespaces() ? kSpaceMark : " ";
+    if (!model_.model_proto().trainer_spec().treat_whitespace_as_suffix()) {
+      if (normalized.starts_with(space)) normalized.erase(0, space.size());
+    } else if (normalized.ends_with(space)) {
+      normalized.resize(normalized.size() - space.size());
+    }
+    return normalized;
+  }
+
   void EncodeNormalized(const std::string& text, std::vector<int32_t>& ids) const {
     CheckWordLength(text);
+    std::vector<int> found;
+    Check(model_.Encode(text, &found));
     const size_t first = ids.size();
-    for (const auto& [piece, id] : model_->Encode(text)) {
-      if (id != unknown_ && !model_->IsControl(id)) {
+    for (const int id : found) {
+      if (id != unknown_ && !is_control_[id]) {
         ids.push_back(id);
-      } else if (model_->ByteFallbackEnabled()) {
-        for (const uint8_t byte : piece) ids.push_back(byte_ids_[byte]);
+      } else if (model_.model_proto().trainer_spec().byte_fallback()) {
+        // The library matches a control token that is one character, but text must stay text.
+        for (const uint8_t byte : model_.IdToPiece(id)) ids.push_back(byte_ids_[byte]);
       } else if (ids.size() == first || ids.back() != unknown_) {
         ids.push_back(unknown_);
       }
     }
   }
 
-  sentencepiece::ModelProto proto_;
-  std::unique_ptr<ModelInterface> model_;
-  // The prefix is a setting of the normaliser, so encoding without it takes a second one.
-  sentencepiece::NormalizerSpec unprefixed_spec_;
-  Normalizer normalizer_;
-  Normalizer unprefixed_;
+  static void Check(const absl::Status& status) {
+    if (!status.ok()) Fail(Code::kBadFile, "SentencePiece cannot encode: {}", status.message());
+  }
+
+  SentencePieceProcessor normalizer_;
+  SentencePieceProcessor model_;
+  std::vector<bool> is_control_;
   bool lines_are_independent_;
   int32_t unknown_ = 0;
   std::array<int32_t, 256> byte_ids_{};
@@ -186,7 +211,7 @@ class SentencePieceTokenizer : public Tokenizer {
 std::vector<AddedToken> ReadAddedTokens(const Folder& folder) {
   std::vector<AddedToken> tokens;
   const Json by_id = folder.ReadJsonIfPresent("tokenizer_config.json")["added_tokens_decoder"];
-  by_id.ForEachMember([&](const std::string& key, const Json& entry) {
+  by_id.ForEachMember([&](std::string_view key, const Json& entry) {
     int32_t id = -1;
     const char* end = key.data() + key.size();
     if (std::from_chars(key.data(), end, id).ptr != end || id < 0 || id > kMaxTokenId)
@@ -200,8 +225,8 @@ std::vector<AddedToken> ReadAddedTokens(const Folder& folder) {
   if (listed) return tokens;
 
   folder.ReadJsonIfPresent("added_tokens.json")
-      .ForEachMember([&](const std::string& content, const Json& id) {
-        tokens.push_back({.content = content, .id = ParseTokenId(id)});
+      .ForEachMember([&](std::string_view content, const Json& id) {
+        tokens.push_back({.content = std::string(content), .id = ParseTokenId(id)});
       });
   return tokens;
 }
@@ -216,8 +241,7 @@ std::shared_ptr<Tokenizer> OpenSentencePiece(const File& file, const Folder* fol
 std::shared_ptr<Tokenizer> OpenSentencePiece(sentencepiece::ModelProto model,
                                              const std::string& name,
                                              const std::vector<AddedToken>& added) {
-  return std::make_shared<SentencePieceTokenizer>(std::move(model), name, added,
-                                                  Json::Parse("null", name));
+  return std::make_shared<SentencePieceTokenizer>(std::move(model), name, added, Json::Null(name));
 }
 
 }  // namespace mx

@@ -1,5 +1,6 @@
 #include "text/text_pipeline.h"
 
+#include <format>
 #include <map>
 #include <utility>
 
@@ -21,14 +22,15 @@ constexpr size_t kMaxGrowth = 32;
 constexpr std::string_view kGpt2Words =
     R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
 
-const std::string& InsertedText(const Json& text) {
+std::string InsertedText(const Json& text) {
   if (text.String().size() > kMaxInsertedBytes)
-    text.Reject(Concat("within the limit of ", kMaxInsertedBytes, " bytes"));
-  return text.String();
+    text.Reject(std::format("within the limit of {} bytes", kMaxInsertedBytes));
+  return std::string(text.String());
 }
 
 void CheckStepCount(size_t earlier_steps, const Json& step) {
-  if (earlier_steps >= kMaxSteps) step.Reject(Concat("within the limit of ", kMaxSteps, " steps"));
+  if (earlier_steps >= kMaxSteps)
+    step.Reject(std::format("within the limit of {} steps", kMaxSteps));
 }
 
 Regex ParsePattern(const Json& pattern) {
@@ -62,6 +64,25 @@ auto JoiningPrevious(Regex regex) {
   };
 }
 
+// This takes no pattern, because `tokenizers` knows a later Unicode here than in its patterns.
+auto IsolatingDigits(bool singly) {
+  return [singly](std::string_view text, Placing, Emit emit) {
+    size_t begin = 0;
+    bool in_digits = false;
+    for (size_t at = 0; at < text.size();) {
+      const Character next = FirstCharacter(text.substr(at));
+      const bool digit = IsNumeric(next.code_point);
+      if (at > 0 && (digit != in_digits || (digit && singly))) {
+        emit(text.substr(begin, at - begin));
+        begin = at;
+      }
+      in_digits = digit;
+      at += next.length;
+    }
+    emit(text.substr(begin));
+  };
+}
+
 void SplitAtWhitespace(std::string_view text, Placing /*placing*/, Emit emit) {
   size_t begin = 0;
   for (size_t at = 0; at < text.size();) {
@@ -88,7 +109,7 @@ void TextPipeline::AddNormalizer(const Json& step) {
                                                         {"NFKC", NormalForm::kNfkc},
                                                         {"NFKD", NormalForm::kNfkd}};
   CheckStepCount(normalizers_.size(), step);
-  const std::string& type = step["type"].String();
+  const std::string_view type = step["type"].String();
   if (type == "Sequence") {
     step["normalizers"].ForEachItem([&](const Json& inner) { AddNormalizer(inner); });
   } else if (forms.contains(type)) {
@@ -96,7 +117,7 @@ void TextPipeline::AddNormalizer(const Json& step) {
       return mx::Normalize(text, form);
     });
   } else if (type == "Prepend") {
-    const std::string& prefix = InsertedText(step["prepend"]);
+    const std::string prefix = InsertedText(step["prepend"]);
     prefixes_space_ = prefixes_space_ || prefix == kSpaceMark;
     normalizers_.emplace_back([prefix](std::string_view text, Placing placing) {
       return std::string(placing == Placing::kContinuation ? "" : prefix).append(text);
@@ -127,7 +148,7 @@ void TextPipeline::AddSplitter(const Json& step) {
   CheckStepCount(splitters_.size(), step);
   // Words stay raw bytes here, so a step that expects ByteLevel's stand-ins cannot be run.
   if (byte_level_) step.RejectAsUnsupported();
-  const std::string& type = step["type"].String();
+  const std::string_view type = step["type"].String();
   if (type == "Sequence") {
     step["pretokenizers"].ForEachItem([&](const Json& inner) { AddSplitter(inner); });
   } else if (type == "WhitespaceSplit") {
@@ -137,10 +158,9 @@ void TextPipeline::AddSplitter(const Json& step) {
   } else if (type == "ByteLevel") {
     AddByteLevel(step);
   } else if (type == "Digits") {
-    const bool singly = step["individual_digits"].BoolOr(false);
-    splitters_.emplace_back(Isolating(Regex(singly ? R"(\p{N})" : R"(\p{N}+)", type)));
+    splitters_.emplace_back(IsolatingDigits(step["individual_digits"].BoolOr(false)));
   } else if (type == "Split") {
-    const std::string& behavior = step["behavior"].String();
+    const std::string_view behavior = step["behavior"].String();
     const bool invert = step["invert"].BoolOr(false);
     if (behavior == "Isolated") {
       splitters_.emplace_back(Isolating(ParsePattern(step["pattern"])));
@@ -194,8 +214,8 @@ std::string TextPipeline::Normalize(std::string_view text, Placing placing) cons
   for (const Normalizer& normalizer : normalizers_) {
     result = normalizer(result, placing);
     if (result.size() <= kMaxGrowth * (text.size() + kMaxInsertedBytes)) continue;
-    Fail(Code::kBadFile, "the tokenizer's normaliser lengthens the text past the limit of ",
-         kMaxGrowth, " times");
+    Fail(Code::kBadFile, "the tokenizer's normaliser lengthens the text past the limit of {} times",
+         kMaxGrowth);
   }
   return result;
 }

@@ -36,8 +36,8 @@ std::shared_ptr<Tokenizer> OpenEitherKind(const File& file, const Folder* folder
 std::string_view Tokenizer::ChooseFile(const Folder& folder) {
   const std::string_view* file = FindTokenizerFile(folder);
   if (file == nullptr) {
-    Fail(Code::kNotFound, folder.name(), " has no tokenizer: none of ",
-         JoinNames(kTokenizerFiles, std::identity()));
+    Fail(Code::kNotFound, "{} has no tokenizer: none of {}", folder.name(),
+         JoinNames(kTokenizerFiles));
   }
   // Mistral trained with SentencePiece, and its tokenizer.json files differ on runs of spaces.
   const std::string family = folder.ReadJsonIfPresent("config.json")["model_type"].StringOr("");
@@ -71,7 +71,7 @@ void Tokenizer::ApplyBosSettings(const Json& tokenizer_config) {
   adds_bos_ = tokenizer_config["add_bos_token"].BoolOr(adds_bos_);
   const Json token = tokenizer_config["bos_token"];
   if (!token || (adds_bos_ && bos_)) return;
-  const std::string& name = TokenText(token);
+  const std::string_view name = TokenText(token);
   const auto found = std::ranges::find_if(
       pieces_, [&](const Piece& piece) { return piece.control && piece.bytes == name; });
   if (found != pieces_.end()) bos_ = static_cast<int32_t>(found - pieces_.begin());
@@ -80,7 +80,7 @@ void Tokenizer::ApplyBosSettings(const Json& tokenizer_config) {
 
 std::vector<int32_t> Tokenizer::Encode(std::string_view text, EncodeOptions options) const {
   if (std::ssize(text) > kMaxTextBytes) {
-    Fail(Code::kInvalidArgument, "the text has ", text.size(), " bytes; the limit is ",
+    Fail(Code::kInvalidArgument, "the text has {} bytes; the limit is {}", text.size(),
          kMaxTextBytes);
   }
   CheckUtf8(text, "the text");

@@ -23,11 +23,11 @@ Unigram::Unigram(const Json& model, FunctionRef<bool(int32_t)> is_control) {
   unknown_.id = static_cast<int32_t>(model["unk_id"].Integer(0, vocabulary.Size() - 1));
   for (int32_t id = 0; id < vocabulary.Size(); ++id) {
     const Json item = vocabulary.Item(id);
-    const std::string& piece = item.Item(0).String();
+    const std::string_view piece = item.Item(0).String();
     const double score = item.Item(1).Number();
     if (piece.size() > kMaxPieceBytes) item.Reject("within the limit of 256 bytes");
     unknown_.score = std::min(unknown_.score, score - kUnknownPenalty);
-    if (!is_control(id) && !piece.empty()) entries_.push_back({piece, id, score});
+    if (!is_control(id) && !piece.empty()) entries_.push_back({std::string(piece), id, score});
   }
   // Of two with the same text, the later one counts.
   std::ranges::sort(entries_, [](const Entry& a, const Entry& b) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <format>
 #include <vector>
 
 #include <utf8proc.h>
@@ -59,7 +60,7 @@ std::vector<int32_t> Decomposed(std::string_view text, utf8proc_option_t options
 void CheckUtf8(std::string_view text, std::string_view what) {
   for (size_t at = 0, length = 0; at < text.size(); at += length) {
     length = ValidLength(text.substr(at));
-    if (length == 0) Fail(Code::kInvalidArgument, what, " is not valid UTF-8 at byte ", at);
+    if (length == 0) Fail(Code::kInvalidArgument, "{} is not valid UTF-8 at byte {}", what, at);
   }
 }
 
@@ -81,14 +82,13 @@ void DrainUtf8(std::string& bytes, std::string& text, bool flush) {
 }
 
 std::string Printable(std::string bytes) {
-  constexpr std::string_view kDigits = "0123456789abcdef";
   std::string text;
   DrainUtf8(bytes, text, /*flush=*/true);
   std::string result;
   for (std::string_view rest = text; !rest.empty();) {
     const auto [code_point, length] = FirstCharacter(rest);
     if (utf8proc_category(code_point) == UTF8PROC_CATEGORY_CC) {
-      result += {'\\', 'x', kDigits[code_point / 16], kDigits[code_point % 16]};
+      result += std::format(R"(\x{:02x})", code_point);
     } else {
       result += rest.substr(0, length);
     }
@@ -129,6 +129,11 @@ bool IsWhitespace(int32_t code_point) {
   const utf8proc_category_t category = utf8proc_category(code_point);
   return (code_point >= '\t' && code_point <= '\r') || code_point == 0x85 ||
          (category >= UTF8PROC_CATEGORY_ZS && category <= UTF8PROC_CATEGORY_ZP);
+}
+
+bool IsNumeric(int32_t code_point) {
+  const utf8proc_category_t category = utf8proc_category(code_point);
+  return category >= UTF8PROC_CATEGORY_ND && category <= UTF8PROC_CATEGORY_NO;
 }
 
 bool IsWordCharacter(int32_t code_point) {

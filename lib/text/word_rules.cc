@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include <nlohmann/json.hpp>
+#include <boost/json/value.hpp>
 
 #include "text/text_pipeline.h"
 
@@ -74,7 +74,7 @@ std::vector<std::string> WordsOfProbe(const Json& pre_tokenizer) {
       "We'll I'M camelCase (x)1234567 a  12\t.5\r\n\n  \n!?/\n/ \u00E9e\u0301\u00B2 "
       "\u4E2D\u6587,\u3042a $+_\U0001F600  ";
   std::vector<std::string> words;
-  TextPipeline(Json::Of(nullptr, ""), pre_tokenizer)
+  TextPipeline(Json::Null(""), pre_tokenizer)
       .SplitWords(kProbe, Placing::kStart,
                   [&](std::string_view word) { words.emplace_back(word); });
   return words;
@@ -82,8 +82,8 @@ std::vector<std::string> WordsOfProbe(const Json& pre_tokenizer) {
 
 }  // namespace
 
-nlohmann::json WordRule::PreTokenizer() const {
-  nlohmann::json steps = nlohmann::json::array();
+JsonObject WordRule::PreTokenizer() const {
+  JsonArray steps;
   if (splits_digits_first) steps.push_back({{"type", "Digits"}, {"individual_digits", true}});
   const auto split = [&](std::string_view regex) {
     steps.push_back({{"type", "Split"}, {"behavior", "Isolated"}, {"pattern", {{"Regex", regex}}}});

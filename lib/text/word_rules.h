@@ -20,7 +20,7 @@ struct WordRule {
   std::span<const std::string_view> earlier_patterns = {};
 
   // As tokenizer.json has it.
-  nlohmann::json PreTokenizer() const;
+  JsonObject PreTokenizer() const;
 };
 
 std::span<const WordRule> WordRules();

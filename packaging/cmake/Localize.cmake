@@ -1,5 +1,5 @@
 # Makes every symbol that OBJECT defines local, apart from mx_*. Run as a script.
-cmake_minimum_required(VERSION 3.22)
+cmake_minimum_required(VERSION 4.4)
 
 # objcopy cannot make a GNU "unique" symbol local until it has been made weak.
 execute_process(COMMAND ${NM} --defined-only --extern-only --just-symbols ${OBJECT}

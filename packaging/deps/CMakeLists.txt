@@ -1,119 +1,127 @@
-# The libraries inside libmx, built static, position-independent and hidden. Distributions' builds
-# do not serve: their sentencepiece exports a second protobuf, and their archives are not PIC.
-cmake_minimum_required(VERSION 3.22)
-project(mx_deps LANGUAGES C CXX)
-include(Sources.cmake)
+# The libraries inside libmx, built static and hidden, since a host may have its own copies.
+include(CheckIncludeFileCXX)
+include(Fetch.cmake)
+include(Pins.cmake)
 
-unpack_source(protobuf https://github.com/protocolbuffers/protobuf/archive/v3.21.12.tar.gz
-  930c2c3b5ecc6c9c12615cf5ad93f1cd6e12d0aba862b572e076259970ac3a53)
-unpack_source(sentencepiece https://github.com/google/sentencepiece/archive/v0.1.97.tar.gz
-  41c3a07f315e3ac87605460c8bb8d739955bc8e7f478caec4017ef9b7d78669b
-  56430381f45dc6debfd2e0cbde4f039f9499c49ca825af184b0cbf318c17a18f)  # as Debian packs it
-unpack_source(highway https://github.com/google/highway/archive/refs/tags/1.0.3.tar.gz
-  566fc77315878473d9a6bd815f7de78c73734acdcb745c3dde8579560ac5440e)
-unpack_source(pcre2
-  https://github.com/PCRE2Project/pcre2/releases/download/pcre2-10.42/pcre2-10.42.tar.gz
-  c33b418e3b936ee3153de2c61cc638e7e4fe3156022a5c77d0711bcbb9d64f1f)
-unpack_source(utf8proc https://github.com/JuliaStrings/utf8proc/archive/v2.8.0.tar.gz
-  a0a60a79fe6f6d54e7d411facbfcc867a6e198608f2cd992490e46f04b1bcecc)
-unpack_source(zlib https://github.com/madler/zlib/releases/download/v1.2.13/zlib-1.2.13.tar.gz
-  b3a24de97a8fdbc835b9833169501030b8977031bcb54b3b3ac13740f846ab30
-  71feb7947e3c00ef125f83b79a4e529bde31171e5babe48b391f06758d1ab0a1)  # as Debian packs it
-
-# A failed check must throw, and nothing may write to the host's standard error.
-replace_in_source(sentencepiece/src/common.h "std::cerr" "::sentencepiece::error::Discard()")
-replace_in_source(sentencepiece/src/common.h "~Die() {" "~Die() noexcept(false) {")
-replace_in_source(sentencepiece/src/common.h "void Abort();" [[
-struct Sink : std::ostream { Sink() : std::ostream(nullptr) {} };
-inline std::ostream &Discard(Sink &&sink = Sink()) { return sink; }
-void Abort(void);]])
-replace_in_source(sentencepiece/src/error.cc
-  [[std::cerr << "Program terminated with an unrecoverable error." << std::endl;]]
-  [[throw std::runtime_error("a check failed in sentencepiece");]])
-replace_in_source(highway/hwy/targets.cc "#include <atomic>" "#include <stdexcept>\n#include <atomic>")
-replace_in_source(highway/hwy/targets.cc
-  [[fprintf(stderr, "Abort at %s:%d: %s\n", file, line, buf);]] "throw std::runtime_error(buf);")
-
-# A list must own each new item before anything else can run out of memory.
-set(lists protobuf/src/google/protobuf/repeated_ptr_field.h)
-replace_in_source(${lists} "    typename TypeHandler::Type* result =\n        TypeHandler::NewFromPrototype("
-  "    Reserve(current_size_ + 1);\n    auto* result = TypeHandler::NewFromPrototype(")
-replace_in_source(${lists} "our_elems[i] = new_elem;" "our_elems[i] = new_elem, ++rep_->allocated_size;")
-replace_in_source(${lists} ": RepeatedPtrFieldBase() {\n  MergeFrom(other);"
-                           ": RepeatedPtrField() {\n  MergeFrom(other);")
-replace_in_source(sentencepiece/src/freelist.h "T* chunk = new T[chunk_size_];"
-  "if (freelist_.size() == freelist_.capacity()) freelist_.reserve(2 * freelist_.size() + 1);
-      T* chunk = new T[chunk_size_];")
-
-set(src ${CMAKE_BINARY_DIR}/src)
-set(CMAKE_BUILD_TYPE Release)
-set(CMAKE_C_FLAGS_RELEASE "-O2 -DNDEBUG")
-set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
-set(CMAKE_CXX_STANDARD 17)
-set(CMAKE_POSITION_INDEPENDENT_CODE ON)
-set(CMAKE_ARCHIVE_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/lib)
-set(CMAKE_POLICY_DEFAULT_CMP0077 NEW)
-set(CMAKE_POLICY_VERSION_MINIMUM 3.5)
-add_compile_options(-w -fvisibility=hidden -ffunction-sections -fdata-sections)
-
-# Generated code must come from the same protobuf version as the library.
-find_program(SYSTEM_PROTOC protoc)
-execute_process(COMMAND ${SYSTEM_PROTOC} --version OUTPUT_VARIABLE version ERROR_QUIET)
-string(COMPARE NOTEQUAL "${version}" "libprotoc 3.21.12\n" protobuf_BUILD_PROTOC_BINARIES)
-set(protobuf_BUILD_TESTS OFF)
-set(protobuf_INSTALL OFF)
-set(protobuf_WITH_ZLIB OFF)
-add_subdirectory(${src}/protobuf protobuf EXCLUDE_FROM_ALL)
-target_compile_options(libprotobuf-lite PRIVATE -O1)  # never on a hot path, and much quicker to build
-if(protobuf_BUILD_PROTOC_BINARIES)
-  set(protoc $<TARGET_FILE:protoc>)
-else()
-  set(protoc ${SYSTEM_PROTOC})
+# mx spends little time in their compiled code, and -O1 builds it much sooner.
+add_compile_options(-w $<$<CONFIG:Release>:-O1>)
+if(MX_SANITIZE MATCHES undefined)
+  add_compile_options(-fno-sanitize=undefined)  # they do some things knowingly
 endif()
-add_custom_command(OUTPUT ${CMAKE_BINARY_DIR}/protoc DEPENDS ${protoc}
-  COMMAND ${CMAKE_COMMAND} -E create_symlink ${protoc} ${CMAKE_BINARY_DIR}/protoc)
+set(CMAKE_EXPORT_COMPILE_COMMANDS OFF)
+set(CMAKE_C_EXTENSIONS ON)
 
-set(spm ${src}/sentencepiece)
-set(spm_messages ${spm}/src/sentencepiece.pb.cc ${spm}/src/sentencepiece_model.pb.cc)
-add_custom_command(OUTPUT ${spm_messages} DEPENDS ${CMAKE_BINARY_DIR}/protoc
-  COMMAND ${CMAKE_BINARY_DIR}/protoc --cpp_out=. sentencepiece.proto sentencepiece_model.proto
-  WORKING_DIRECTORY ${spm}/src)
-configure_file(${spm}/config.h.in ${spm}/config.h)
-set(spm_sources bpe_model char_model error filesystem model_factory model_interface normalizer
-                sentencepiece_processor unigram_model util word_model
-                ../third_party/absl/flags/flag ../third_party/absl/strings/string_view)
-list(TRANSFORM spm_sources REPLACE ".+" "${spm}/src/\\0.cc")
-add_library(sentencepiece STATIC ${spm_sources} ${spm_messages})
-target_include_directories(sentencepiece PRIVATE ${spm} ${spm}/src ${spm}/third_party)
-target_compile_definitions(sentencepiece PRIVATE _USE_INTERNAL_STRING_VIEW)
-target_compile_options(sentencepiece PRIVATE "SHELL:-include cstdint")
-target_link_libraries(sentencepiece PRIVATE libprotobuf-lite)
+# mx_add_dependency(NAME FOLDER [SUFFIX .cc] [SOURCES STEM...] [INCLUDES PATH...] [DEFINES ...]
+#                   [LINKS ...]) adds the target deps::NAME. Paths are relative to FOLDER.
+function(mx_add_dependency name folder)
+  cmake_parse_arguments(PARSE_ARGV 2 library "" "SUFFIX" "SOURCES;INCLUDES;DEFINES;LINKS")
+  list(TRANSFORM library_INCLUDES PREPEND ${folder}/)
+  if(library_SOURCES)
+    list(TRANSFORM library_SOURCES REPLACE ".+" "${folder}/\\0${library_SUFFIX}")
+    add_library(deps_${name} STATIC EXCLUDE_FROM_ALL ${library_SOURCES})
+    set(scope PUBLIC)
+  else()
+    add_library(deps_${name} INTERFACE)
+    set(scope INTERFACE)
+  endif()
+  add_library(deps::${name} ALIAS deps_${name})
+  target_include_directories(deps_${name} SYSTEM ${scope} ${library_INCLUDES})
+  target_compile_definitions(deps_${name} ${scope} ${library_DEFINES})
+  target_link_libraries(deps_${name} ${scope} ${library_LINKS})
+endfunction()
 
-add_library(hwy STATIC ${src}/highway/hwy/targets.cc ${src}/highway/hwy/per_target.cc)
-target_include_directories(hwy PRIVATE ${src}/highway)
-target_compile_definitions(hwy PRIVATE
-  HWY_STATIC_DEFINE HWY_WANT_AVX3_DL "HWY_DISABLED_TARGETS=(HWY_SSSE3)")
+include(Protobuf.cmake)
 
-add_library(utf8proc STATIC ${src}/utf8proc/utf8proc.c)
-target_compile_definitions(utf8proc PRIVATE UTF8PROC_STATIC)
+set(generated ${CMAKE_CURRENT_BINARY_DIR}/sentencepiece)
+set(sentencepiece ${sentencepiece}/sentencepiece)
+configure_file(${sentencepiece}/config.h.in ${generated}/config.h)
+mx_generate_messages(messages ${generated} ${sentencepiece}/src sentencepiece sentencepiece_model)
+mx_add_dependency(sentencepiece ${sentencepiece}/src SUFFIX .cc
+  SOURCES bpe_model char_model filesystem model_factory model_interface normalizer
+          sentencepiece_processor unigram_model util word_model
+  INCLUDES . LINKS deps::protobuf)
+target_sources(deps_sentencepiece PRIVATE ${messages})
+target_include_directories(deps_sentencepiece SYSTEM
+  PUBLIC ${generated} PRIVATE ${sentencepiece}/third_party/darts_clone)
+set_source_files_properties(${sentencepiece}/src/sentencepiece_processor.cc PROPERTIES
+                            SKIP_UNITY_BUILD_INCLUSION ON)
+target_compile_options(deps_sentencepiece PRIVATE $<$<CONFIG:Release>:-O2>)
+add_custom_target(deps_messages DEPENDS ${messages})
+add_dependencies(deps_sentencepiece deps_messages)
+
+# mx has kernels for AVX-512 with and without VNNI, AVX2, SSE4 and NEON. Other targets would add
+# build time and no speed, as would emulated vectors in place of the scalar kernels.
+set(unused HWY_SSE2 HWY_SSSE3 HWY_AVX3_ZEN4 HWY_AVX3_SPR HWY_AVX10_2)
+list(JOIN unused | unused)
+set(definitions HWY_STATIC_DEFINE HWY_BROKEN_EMU128=1 "HWY_DISABLED_TARGETS=(${unused})")
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
+  # Turns off Highway's detection on Arm, which adds SVE and takes NEON only together with AES.
+  list(APPEND definitions TOOLCHAIN_MISS_SYS_AUXV_H)
+endif()
+mx_add_dependency(highway ${highway} SUFFIX .cc
+  SOURCES hwy/abort hwy/targets INCLUDES . DEFINES ${definitions})
+
+mx_add_dependency(utf8proc ${utf8proc} SUFFIX .c
+  SOURCES utf8proc INCLUDES . DEFINES UTF8PROC_STATIC)
 
 # Only the half that reads.
-set(zip_sources adler32 crc32 inffast inflate inftrees zutil
-                contrib/minizip/ioapi contrib/minizip/unzip)
-list(TRANSFORM zip_sources REPLACE ".+" "${src}/zlib/\\0.c")
-add_library(minizip STATIC ${zip_sources})
-target_include_directories(minizip PRIVATE ${src}/zlib)
+mx_add_dependency(minizip ${zlib} SUFFIX .c
+  SOURCES adler32 crc32 inffast inflate inftrees zutil contrib/minizip/ioapi contrib/minizip/unzip
+  INCLUDES .)
+set_target_properties(deps_minizip PROPERTIES UNITY_BUILD OFF)
 
-set(PCRE2_SUPPORT_JIT ON CACHE BOOL "")
-set(PCRE2_BUILD_TESTS OFF CACHE BOOL "")
-set(PCRE2_BUILD_PCRE2GREP OFF CACHE BOOL "")
-set(PCRE2_STATIC_PIC ON CACHE BOOL "")
-add_subdirectory(${src}/pcre2 pcre2 EXCLUDE_FROM_ALL)
+# Boost.JSON's compiled part comes as one header.
+mx_add_dependency(json ${boost}/include SUFFIX .hpp
+  SOURCES boost/json/src INCLUDES . DEFINES BOOST_JSON_NO_LIB BOOST_CONTAINER_NO_LIB)
+set_source_files_properties(${boost}/include/boost/json/src.hpp PROPERTIES LANGUAGE CXX)
 
-option(MX_WITH_GLOO "" ON)
-if(MX_WITH_GLOO)
-  include(Gloo.cmake)
+mx_add_dependency(cli11 ${cli11} INCLUDES include)
+mx_add_dependency(nlohmann_json ${nlohmann_json} INCLUDES include)
+
+if(MX_HAS_MDSPAN)
+  mx_add_dependency(mdspan "")
+else()
+  file(CONFIGURE OUTPUT standard/mdspan CONTENT "#include <mdspan/mdspan.hpp>\n")
+  mx_add_dependency(mdspan ${mdspan} INCLUDES include DEFINES MDSPAN_IMPL_STANDARD_NAMESPACE=std)
+  target_include_directories(deps_mdspan SYSTEM INTERFACE ${CMAKE_CURRENT_BINARY_DIR}/standard)
 endif()
 
-add_custom_target(everything ALL)
-add_dependencies(everything libprotobuf-lite pcre2-8-static)
+block()
+  set(CMAKE_POLICY_DEFAULT_CMP0077 NEW)
+  set(CMAKE_UNITY_BUILD OFF)
+  set(BUILD_SHARED_LIBS OFF)
+  set(PCRE2_BUILD_PCRE2GREP OFF)
+  set(PCRE2_BUILD_TESTS OFF)
+  set(PCRE2_SHOW_REPORT OFF)
+  set(PCRE2_STATIC_PIC ON)
+  set(PCRE2_SUPPORT_JIT ON CACHE BOOL "")
+  set(CMAKE_MESSAGE_LOG_LEVEL WARNING)
+  add_subdirectory(${pcre2} pcre2 EXCLUDE_FROM_ALL SYSTEM)
+endblock()
+mx_add_dependency(pcre2 "" DEFINES PCRE2_CODE_UNIT_WIDTH=8 LINKS pcre2-8-static)
+
+if(MX_WITH_GLOO)
+  # Its TCP transport alone.
+  file(GLOB sources RELATIVE ${gloo} ${gloo}/gloo/transport/*.cc ${gloo}/gloo/transport/tcp/*.cc)
+  mx_add_dependency(gloo ${gloo}
+    SOURCES ${sources} gloo/common/linux.cc gloo/common/logging.cc gloo/common/utils.cc INCLUDES .)
+  set(GLOO_VERSION_MAJOR 0)
+  set(GLOO_VERSION_MINOR 5)
+  set(GLOO_VERSION_PATCH 0)
+  set(GLOO_HAVE_TRANSPORT_TCP ON)
+  configure_file(${gloo}/gloo/config.h.in gloo/gloo/config.h)
+  target_include_directories(deps_gloo SYSTEM PUBLIC ${CMAKE_CURRENT_BINARY_DIR}/gloo)
+  set_source_files_properties(${gloo}/gloo/transport/tcp/loop.cc PROPERTIES
+                              SKIP_UNITY_BUILD_INCLUSION ON)
+endif()
+
+# A cross build cannot link the machine's own GoogleTest and RapidCheck.
+if(MX_BUILD_TESTS AND CMAKE_CROSSCOMPILING)
+  file(GLOB_RECURSE sources RELATIVE ${rapidcheck} ${rapidcheck}/src/*.cpp)
+  mx_add_dependency(rapidcheck ${rapidcheck} SOURCES ${sources} INCLUDES include)
+  add_library(rapidcheck ALIAS deps_rapidcheck)
+  mx_add_dependency(gmock /usr/src/googletest SUFFIX .cc
+    SOURCES googletest/src/gtest-all googlemock/src/gmock-all
+    INCLUDES googletest googletest/include googlemock googlemock/include)
+  add_library(GTest::gmock ALIAS deps_gmock)
+endif()

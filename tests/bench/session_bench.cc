@@ -6,6 +6,7 @@
 #include <filesystem>
 #include <future>
 #include <iostream>
+#include <print>
 #include <random>
 #include <thread>
 #include <vector>
@@ -59,10 +60,10 @@ void TimePrefix(const mx::Model& model) {
   const double reusing = SecondsOf([&] { second.Step(); });
   const double cold = SecondsOf([&] { alone.Step(); });
   RequireSameBits(second, alone);
-  std::cout << "first token: " << cold << " s alone, " << reusing << " s on a shared prefix, "
-            << cold / reusing
-            << "x, with the same bits\nfork: " << SecondsOf([&] { second.Fork(); }) * 1e3
-            << " ms\n";
+  std::println(
+      "first token: {:.3g} s alone, {:.3g} s on a shared prefix, {:.1f}x, with the same bits", cold,
+      reusing, cold / reusing);
+  std::println("fork: {:.3g} ms", SecondsOf([&] { second.Fork(); }) * 1e3);
 }
 
 void TimeThreads(const mx::Model& model) {
@@ -97,8 +98,8 @@ void TimeThreads(const mx::Model& model) {
         });
       }
     });
-    std::cout << "one batch " << kSessions * kSteps / batch << " tokens/s, 16 threads "
-              << kSessions * kSteps / threads << ": " << 100 * batch / threads << "%\n";
+    std::println("one batch {:.1f} tokens/s, 16 threads {:.1f}: {:.0f}%",
+                 kSessions * kSteps / batch, kSessions * kSteps / threads, 100 * batch / threads);
   }
 }
 
@@ -114,9 +115,10 @@ void TimeFairness(const mx::Model& model) {
   do {
     gaps.push_back(SecondsOf([&] { stream.Step(); }));
   } while (prompt.wait_for(std::chrono::seconds(0)) != std::future_status::ready);
-  std::cout << "2,000 tokens take " << alone << " s alone, and " << prompt.get()
-            << " s beside a stream, which got " << gaps.size() << " tokens, at most "
-            << std::ranges::max(gaps) << " s apart\n";
+  std::println(
+      "2,000 tokens take {:.3g} s alone, and {:.3g} s beside a stream, which got {} tokens, at "
+      "most {:.3g} s apart",
+      alone, prompt.get(), gaps.size(), std::ranges::max(gaps));
 }
 
 // The session holds as many tokens as make 2.2 GB.
@@ -130,8 +132,8 @@ void TimeSnapshot(const mx::Model& model, const std::string& path) {
   session.Step();
   restored.Step();
   RequireSameBits(session, restored);
-  std::cout << std::filesystem::file_size(path) << " bytes: saved in " << saving
-            << " s, restored in " << restoring << " s, with the same bits\n";
+  std::println("{} bytes: saved in {:.3g} s, restored in {:.3g} s, with the same bits",
+               std::filesystem::file_size(path), saving, restoring);
   std::filesystem::remove(path);
 }
 

@@ -10,6 +10,7 @@
 #include <ctime>
 #include <future>
 #include <iostream>
+#include <print>
 #include <vector>
 
 #include <mx/backend.h>
@@ -39,9 +40,9 @@ int64_t Sleeps() {
 
 void Report(const char* name, std::vector<double> values) {
   std::ranges::sort(values);
-  std::cout << "  " << name << " ms: median " << values[values.size() / 2] << ", 99% "
-            << values[values.size() * 99 / 100] << ", 99.9% " << values[values.size() * 999 / 1000]
-            << ", worst " << values.back() << '\n';
+  std::println("  {} ms: median {:.3g}, 99% {:.3g}, 99.9% {:.3g}, worst {:.3g}", name,
+               values[values.size() / 2], values[values.size() * 99 / 100],
+               values[values.size() * 999 / 1000], values.back());
 }
 
 void TimeSteps(const mx::Model& model) {
@@ -92,7 +93,7 @@ int main(int argc, char** argv) try {
       if (swapping) model.SetExpertMap(swaps++ % 2 == 0 ? away : home);
     }
     stepping.get();
-    std::cout << "  during " << swaps << " swaps\n\n";
+    std::println("  during {} swaps\n", swaps);
   }
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';

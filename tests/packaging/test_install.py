@@ -1,8 +1,10 @@
 """What `cmake --install` and the build's own packages hold. dist/ has the slow checks."""
 
+import re
+
 import pytest
 from hosts import WAYS, check_host
-from libmx import BUILD, LIBRARY
+from libmx import BUILD, LIBRARY, ROOT
 from programs import run
 
 
@@ -35,6 +37,8 @@ def test_the_stripped_library_is_under_8_mb(tmp_path):
 
 def test_every_bundled_library_has_its_licence(prefix):
     licences = {file.stem for file in (prefix / "share/doc/mx/licenses").iterdir()}
-    sources = {folder.name.removesuffix("3") for folder in (BUILD / "deps/src").iterdir()}
+    pins = (ROOT / "packaging/deps/Pins.cmake").read_text()
+    # gRPC's archive is protobuf's source. The last two are only for cross builds.
+    sources = set(re.findall(r"mx_pin\((\w+)", pins)) - {"grpc_tools", "mdspan", "rapidcheck"}
     assert len(sources) > 5
     assert sources <= licences

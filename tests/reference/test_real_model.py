@@ -3,7 +3,6 @@
 import pydoc_data.topics
 from types import SimpleNamespace
 
-import huggingface_hub
 import pytest
 import torch
 import transformers
@@ -17,12 +16,9 @@ TOPICS = ["assignment", "objects", "try", "naming", "import", "comparisons", "ca
 
 
 @pytest.fixture(scope="module")
-def reference():
+def reference(download):
     """All that is needed from transformers, so that its 5 GB can be freed."""
-    try:
-        folder = huggingface_hub.snapshot_download(NAME)
-    except OSError as error:
-        pytest.skip(f"cannot download {NAME}: {error}")
+    folder = download(NAME)
     model, tokenizer = load_reference(folder), transformers.AutoTokenizer.from_pretrained(folder)
     prompt = tokenizer(PROMPT).input_ids
     greedy = model.generate(torch.tensor([prompt]), max_new_tokens=64, do_sample=False)

@@ -3,7 +3,6 @@
 import json
 import pydoc_data.topics
 
-import huggingface_hub
 import pytest
 import torch
 import transformers
@@ -16,15 +15,6 @@ PROMPTS = [
     "question: What do experts do? context: In a mixture, experts each handle a few tokens.",
     "A <extra_id_0> walks into a bar and orders a <extra_id_1>.",
 ]
-
-
-def download(name, weights):
-    try:
-        return huggingface_hub.snapshot_download(
-            name, allow_patterns=["*.json", "*.model", weights]
-        )
-    except OSError as error:
-        pytest.skip(f"cannot download {name}: {error}")
 
 
 @pytest.mark.parametrize("name", ["google-t5/t5-small", "google/flan-t5-small"])

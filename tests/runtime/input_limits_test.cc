@@ -3,6 +3,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include <format>
 #include <fstream>
 #include <functional>
 #include <ranges>
@@ -34,7 +35,7 @@ std::string Times(int64_t count, std::string_view text) {
 }
 
 std::string Nest(int depth, std::string_view open, std::string_view core, std::string_view close) {
-  return Concat(Times(depth, open), core, Times(depth, close));
+  return std::format("{}{}{}", Times(depth, open), core, Times(depth, close));
 }
 
 // Empty if the action passes.
@@ -95,10 +96,12 @@ constexpr std::string_view kHello = R"([{"role": "user", "content": "Hi"}])";
 
 TEST(SmallStack, TakesTheDeepestTemplates) {
   for (const std::string& source :
-       {Concat("{{", Nest(39, "(", "1", ")"), "}}"), Concat("{{", Nest(39, "{1:", "1", "}"), "}}"),
-        Concat("{{", Nest(39, "1|d(a=", "1", ")"), "if 0}}"),
-        Concat("{{", Nest(39, "'a'.strip(", "'b'", ")"), "}}"),
-        Concat("{{", Nest(39, "[0][", "0", "]"), "}}"), Concat("{{1", Times(197, "|d"), "}}"),
+       {std::format("{{{{{}}}}}", Nest(39, "(", "1", ")")),
+        std::format("{{{{{}}}}}", Nest(39, "{1:", "1", "}")),
+        std::format("{{{{{}if 0}}}}", Nest(39, "1|d(a=", "1", ")")),
+        std::format("{{{{{}}}}}", Nest(39, "'a'.strip(", "'b'", ")")),
+        std::format("{{{{{}}}}}", Nest(39, "[0][", "0", "]")),
+        std::format("{{{{1{}}}}}", Times(197, "|d")),
         Nest(39, "{% for a in [1] %}", "{{ loop.last }}", "{% endfor %}"),
         Nest(39, "{% filter trim %}", "a", "{% endfilter %}")}) {
     EXPECT_EQ(FaultOnSmallStack([&] { Turn(source, kHello); }), "") << source;
@@ -117,8 +120,8 @@ TEST(SmallStack, TakesEndlessRecursionOverTheDeepestValue) {
            "{{ f() }}{% endmacro %}", "{% endmacro %}{% macro f(a=f()) %}{% endmacro %}",
            "{% for a in [1] if f() %}{% endfor %}{% endmacro %}",
            "{% set a %}{{ f() }}{% endset %}{% endmacro %}", "{% set n[f()] = 1 %}{% endmacro %}",
-           Concat("{{ f()", Times(50, "|d"), "}}{% endmacro %}"),
-           Concat("{{ f()", Times(50, " or 1"), "}}{% endmacro %}"),
+           std::format("{{{{ f(){}}}}}{{% endmacro %}}", Times(50, "|d")),
+           std::format("{{{{ f(){}}}}}{{% endmacro %}}", Times(50, " or 1")),
            Nest(20, "{% for a in [1] %}", "{{ f() }}", "{% endfor %}") + "{% endmacro %}"}) {
     EXPECT_THAT(FaultOnSmallStack([&] { Turn(start + body + "{{ f() }}", kHello); }),
                 testing::HasSubstr("limit of 300"));
@@ -126,9 +129,10 @@ TEST(SmallStack, TakesEndlessRecursionOverTheDeepestValue) {
 }
 
 TEST(SmallStack, TakesTheDeepestRequestReplyAndSchemas) {
-  const std::string request = Concat(R"({"tool_choice": "required", "messages": )", kHello,
-                                     R"(, "tools": [{"function": {"name": "f", "parameters": )",
-                                     Nest(43, R"({"additionalProperties": )", "{}", "}"), "}}]}");
+  const std::string request = std::format(
+      "{{\"tool_choice\": \"required\", \"messages\": {}, \"tools\": [{{\"function\": {{\"name\": "
+      "\"f\", \"parameters\": {}}}}}]}}",
+      kHello, Nest(43, R"({"additionalProperties": )", "{}", "}"));
   const std::string reply =
       R"({"name": "f", "arguments": )" + Nest(47, R"({"a": )", "1", "}") + "}";
   const auto answer = [&] {
@@ -138,10 +142,10 @@ TEST(SmallStack, TakesTheDeepestRequestReplyAndSchemas) {
   };
   EXPECT_EQ(FaultOnSmallStack(answer), "");
 
-  const auto link = [](int i) { return Concat(R"({"$ref": "#/$defs/)", i + 1, "\"}"); };
+  const auto link = [](int i) { return std::format(R"({{"$ref": "#/$defs/{}"}})", i + 1); };
   for (const std::string& schema : {Nest(63, R"({"items": )", R"({"type": "integer"})", "}"),
-                                    Concat(R"({"$ref": "#/$defs/0", "$defs": [)",
-                                           JoinNames(std::views::iota(0, 63), link), ", {}]}")}) {
+                                    std::format(R"({{"$ref": "#/$defs/0", "$defs": [{}, {{}}]}})",
+                                                JoinNames(std::views::iota(0, 63), link))}) {
     EXPECT_EQ(FaultOnSmallStack([&] { CompileSchema(schema, "s.json"); }), "");
   }
   EXPECT_THAT(FaultOnSmallStack([&] { CompileSchema(Nest(64, R"({"items": )", "1", "}"), "s"); }),
@@ -161,8 +165,8 @@ TEST(InputLimits, ATemplatePaysForAllItsWork) {
       "{% set lines = '\\n' * 400 %}{% for i in range(1000) %}{% set x = ";
   for (const std::string& work : std::initializer_list<std::string>{
            "rings | sort(attribute='text')", "rings | map(attribute=path)", "lines | indent",
-           "wide | string | length > 0", Concat("dict(", Times(9999, "a"), "=1)"),
-           Concat("rings | map('d', ", Times(50, "0, "), ")")}) {
+           "wide | string | length > 0", std::format("dict({}=1)", Times(9999, "a")),
+           std::format("rings | map('d', {})", Times(50, "0, "))}) {
     const chat::Template slow(start + work + " %}{% endfor %}");
     ExpectRefused([&] { slow.Render({}, 400'000); }, "limit of 400000 steps");
   }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <format>
 #include <random>
 #include <ranges>
 #include <thread>
@@ -154,7 +155,7 @@ TEST(Constraint, RecursiveAmbiguityDoesNotMultiply) {
   std::string text;
   for (int level = 0; level < 60; ++level) text += R"({"of":)";
   text += "null";
-  for (int level = 0; level < 60; ++level) text += Concat(R"(,"op":)", level % 2, "}");
+  for (int level = 0; level < 60; ++level) text += std::format(R"(,"op":{}}})", level % 2);
   ExpectTexts(R"({"anyOf": [{"properties": {"of": {"$ref": "#"}, "op": {"const": 0}}},
                             {"properties": {"of": {"$ref": "#"}, "op": {"const": 1}}}]})",
               {text}, {});
@@ -233,8 +234,8 @@ TEST(Constraint, MaskAgreesWithAcceptOnThreadsThatShareASchema) {
 TEST(SchemaErrors, UnenforcedKeywordsAreNamed) {
   for (const char* keyword : {"pattern", "not", "if", "multipleOf", "minProperties", "contains",
                               "patternProperties", "propertyNames", "uniqueItems", "maxlength"}) {
-    ExpectRefused(Concat(R"({"properties": {"a": {"items": {")", keyword, R"(": true}}}})"),
-                  Concat("s.json: properties.a.items has the keyword \"", keyword, "\""),
+    ExpectRefused(std::format(R"({{"properties": {{"a": {{"items": {{"{}": true}}}}}}}})", keyword),
+                  std::format(R"(s.json: properties.a.items has the keyword "{}")", keyword),
                   Code::kUnsupported);
   }
   ExpectRefused(R"({"format": "email"})", "format is \"email\"", Code::kUnsupported);
@@ -274,7 +275,8 @@ TEST(SchemaErrors, MalformedSchemasGiveThePlace) {
 
 TEST(SchemaErrors, UnsatisfiableSchemasGiveThePlace) {
   const auto required = [](std::string_view schema) {
-    return Concat(R"({"type": "object", "required": ["a"], "properties": {"a": )", schema, "}}");
+    return std::format(R"({{"type": "object", "required": ["a"], "properties": {{"a": {}}}}})",
+                       schema);
   };
   ExpectRefused("false", "s.json allows no value");
   ExpectRefused(required(R"({"type": "integer", "minimum": 0.2, "maximum": 0.8})"),
@@ -290,22 +292,23 @@ TEST(SchemaErrors, UnsatisfiableSchemasGiveThePlace) {
 TEST(SchemaErrors, LimitsAreStated) {
   ExpectRefused(std::string((1 << 20) + 1, ' '), "the limit is 1048576");
   ExpectRefused(std::string(65, '['), "limit of 64");
-  ExpectRefused(Concat(R"({"prefixItems": [)", Listed(20'000, [](int) { return "{}"; }), "]}"),
+  ExpectRefused(std::format(R"({{"prefixItems": [{}]}})", Listed(20'000, [](int) { return "{}"; })),
                 "limit of 20000 subschemas");
   const auto numbers = [](int count) {
-    return Concat(R"({"enum": [)", Listed(count, std::identity()), "]}");
+    return std::format(R"({{"enum": [{}]}})", Listed(count, std::identity()));
   };
   ExpectTexts(numbers(2048), {"2047"}, {"2048"});
   ExpectRefused(numbers(2049), "enum gives one value more than the limit of 2048 alternatives");
-  const auto array = [&](int) { return Concat(R"({"items": )", numbers(100), "}"); };
-  ExpectRefused(Concat(R"({"anyOf": [)", Listed(30, array), "]}"), "limit of 2048 alternatives");
+  const auto array = [&](int) { return std::format(R"({{"items": {}}})", numbers(100)); };
+  ExpectRefused(std::format(R"({{"anyOf": [{}]}})", Listed(30, array)),
+                "limit of 2048 alternatives");
 
   // In each definition, @ is a reference to the next.
   const auto chain = [](int length, std::string_view body) {
     const auto link = [&](int i) {
-      return ReplaceAll(body, "@", Concat(R"({"$ref": "#/$defs/)", i + 1, "\"}"));
+      return ReplaceAll(body, "@", std::format(R"({{"$ref": "#/$defs/{}"}})", i + 1));
     };
-    return Concat(R"({"$ref": "#/$defs/0", "$defs": [)", Listed(length, link), ", {}]}");
+    return std::format(R"({{"$ref": "#/$defs/0", "$defs": [{}, {{}}]}})", Listed(length, link));
   };
   ExpectRefused(chain(5000, "@"), "limit of 64 references");
   ExpectRefused(chain(30, R"({"allOf": [@, @]})"), "too complex");

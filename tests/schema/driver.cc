@@ -77,7 +77,7 @@ class Driver {
       Timed([&] { constraint.Mask(logits_); });
       const auto id = static_cast<int32_t>(std::ranges::max_element(logits_) - logits_.begin());
       if (std::isinf(logits_[id]) || tokenizer_->piece(id).control || id > end_) {
-        Fail(Code::kInternal, "a dead end or a control token after ", Decode(*tokenizer_, ids));
+        Fail(Code::kInternal, "a dead end or a control token after {}", Decode(*tokenizer_, ids));
       }
       Timed([&] { constraint.Accept(id); });
       ids.push_back(id);

@@ -56,7 +56,7 @@ const char* ChooseKernels() {
     hwy::SetSupportedTargetsForTest(target);  // Highway's only way to pin a target
     return name;
   }
-  Fail(Code::kUnsupported, "MX_CPU_ISA is '", wanted.value_or(""), "', but this processor runs: ",
+  Fail(Code::kUnsupported, "MX_CPU_ISA is '{}', but this processor runs: {}", wanted.value_or(""),
        JoinNames(runnable, [](const Kernels& kernels) { return kernels.name; }));
 }
 

@@ -1,11 +1,12 @@
 #include "backends/cpu/thread_groups.h"
 
 #include <algorithm>
+#include <format>
 
 namespace mx::cpu {
 
 DeviceInfo ThreadGroup::Describe() const {
-  return {.name = "cpu:" + std::to_string(number),
+  return {.name = std::format("cpu:{}", number),
           .kind = "cpu",
           .memory_bytes = memory_bytes,
           .speed = static_cast<double>(threads),

@@ -2,6 +2,7 @@
 #include <ifaddrs.h>
 
 #include <cstring>
+#include <format>
 #include <future>
 #include <mutex>
 
@@ -37,14 +38,31 @@ class SharedAddresses : public gloo::IStore {
   void wait(const std::vector<std::string>& /*keys*/,
             const std::chrono::milliseconds& /*timeout*/) override {}
 
+  // Gloo calls the rest only on a store that has its second interface.
+  bool has_v2_support() override { return false; }
+  std::vector<std::vector<char>> multi_get(const std::vector<std::string>& /*keys*/) override {
+    Refuse();
+  }
+  void multi_set(const std::vector<std::string>& /*keys*/,
+                 const std::vector<std::vector<char>>& /*values*/) override {
+    Refuse();
+  }
+  void append(const std::string& /*key*/, const std::vector<char>& /*value*/) override { Refuse(); }
+  int64_t add(const std::string& /*key*/, int64_t /*value*/) override { Refuse(); }
+
  private:
+  [[noreturn]] static void Refuse() {
+    Fail(Code::kInternal, "Gloo used a part of its store that mx does not have");
+  }
+
   ShareWithRanks share_;
   std::vector<std::string> addresses_;
 };
 
 // Turns Gloo's exceptions into ours, less the place in its source that they start with.
-template <class Call, class... Parts>
-void Translating(Call call, const Parts&... context) {
+template <class Call, class... Arguments>
+void Translating(Call call, std::format_string<const Arguments&...> context,
+                 const Arguments&... arguments) {
   try {
     call();
   } catch (const Error&) {
@@ -52,7 +70,7 @@ void Translating(Call call, const Parts&... context) {
   } catch (const std::exception& error) {
     const std::string_view text = error.what();
     const size_t place_ends = text.starts_with('[') ? text.find("] ") : std::string_view::npos;
-    Fail(Code::kDevice, context..., ": ",
+    Fail(Code::kDevice, "{}: {}", std::format(context, arguments...),
          place_ends == std::string_view::npos ? text : text.substr(place_ends + 2));
   }
 }
@@ -66,7 +84,7 @@ void RequireAddress(const std::string& interface) {
     const int family = entry->ifa_addr != nullptr ? entry->ifa_addr->sa_family : AF_UNSPEC;
     if (entry->ifa_name == interface && (family == AF_INET || family == AF_INET6)) return;
   }
-  Fail(Code::kDevice, "there is no network interface '", interface, "' with an address");
+  Fail(Code::kDevice, "there is no network interface '{}' with an address", interface);
 }
 
 // On a thread of ours, so that Gloo's own inherits its blocked signals.
@@ -91,13 +109,13 @@ class GlooMesh : public Mesh {
           context_ =
               OpenSocket(options.network_interface)->createContext(options.rank, options.count);
         },
-        "cannot listen on the interface '", options.network_interface, "'");
+        "cannot listen on the interface '{}'", options.network_interface);
     context_->setTimeout(timeout_);
     never_filled_ = Wrap({});
-    SharedAddresses addresses(share);
-    Translating([&] { context_->createAndConnectAllPairs(addresses); }, "rank ", options.rank,
-                " cannot connect to the others from the interface '", options.network_interface,
-                "'");
+    Translating(
+        [&] { context_->createAndConnectAllPairs(std::make_shared<SharedAddresses>(share)); },
+        "rank {} cannot connect to the others from the interface '{}'", options.rank,
+        options.network_interface);
   }
 
   void AllToAll(std::span<const Transfer> sends, std::span<const Transfer> receives) override {
@@ -151,7 +169,7 @@ class GlooMesh : public Mesh {
  private:
   template <class Call>
   static void With(int peer, Call call) {
-    Translating(call, "the connection to rank ", peer, " is lost");
+    Translating(call, "the connection to rank {} is lost", peer);
   }
 
   std::unique_ptr<UnboundBuffer> Wrap(std::span<const std::byte> bytes) {

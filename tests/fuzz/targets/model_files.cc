@@ -116,7 +116,7 @@ MX_FUZZ_TARGET(tokenizer, bytes) {
   UnpackFiles(bytes, folder);
   const std::shared_ptr<const Folder> files = OpenDiskFolder(folder.path());
   const std::shared_ptr<const Tokenizer> tokenizer = Tokenizer::Open(*files);
-  nlohmann::json metadata;
+  JsonObject metadata;
   DescribeTokenizerForGguf(*files, std::min<int64_t>(tokenizer->size(), 400), metadata);
   EncodeAndDecode(*tokenizer, bytes.substr(0, std::min<size_t>(bytes.find("\n@@ "), 200)));
 }

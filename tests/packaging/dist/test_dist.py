@@ -123,6 +123,63 @@ def test_the_command_runs_on_glibc_2_28(installation, tiny_mixtral, answer):
     assert run(*loader, *command) == answer
 
 
+@pytest.fixture(scope="module")
+def bare_root():
+    """Debian 12 with Python and a Java runtime, and so with only its own, older C++ runtime."""
+    root = ROOT / "build/bare-debian"
+    if not (root / "ready").exists():
+        shutil.rmtree(root, ignore_errors=True)
+        more = "--include=python3,python3-numpy,default-jre-headless"
+        run("debootstrap", "--variant=minbase", more, "bookworm", root)
+        (root / "ready").touch()
+    runtimes = [file.read_bytes() for file in root.glob("usr/lib/*/libstdc++.so.6")]
+    assert not any(b"GLIBCXX_3.4.31" in runtime for runtime in runtimes)
+    return root
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="debootstrap needs root")
+@pytest.mark.parametrize("package", ["deb", "tarball", "wheel", "jar", "nupkg"])
+def test_in_a_bare_debian_12(package, bare_root, installation, dotnet, tiny_mixtral, answer):
+    def inside(*command):
+        enter = 'mount -t proc none "$0/proc" && exec chroot "$0" env -i LANG=C.UTF-8 PATH=/bin:/sbin "$@"'
+        return run("unshare", "--mount", "sh", "-c", enter, bare_root, *command)
+
+    work = bare_root / "work"
+    shutil.rmtree(work, ignore_errors=True)
+    shutil.copytree(tiny_mixtral, work / "model")
+    arguments = ["/work/model", "Hello 😀"]
+    match package:
+        case "deb":
+            shutil.copy(only("*.deb"), work / "mx.deb")
+            inside("dpkg", "--install", "/work/mx.deb")
+            text = inside("mx", "run", *arguments, "--max-tokens", 64)
+            inside("dpkg", "--purge", "libmx-dev")
+        case "tarball":
+            shutil.copytree(installation.prefix, work / "mx", symlinks=True)
+            text = inside("/work/mx/bin/mx", "run", *arguments, "--max-tokens", 64)
+        case "wheel":
+            shutil.copy(stream_example("python"), unpack("*.whl", work))
+            text = inside("python3", "/work/stream.py", *arguments)
+        case "jar":
+            shutil.copy(installation.jar(), work / "mx.jar")
+            run("javac", "-cp", work / "mx.jar", "-d", work, stream_example("java"))
+            text = inside("java", "-cp", "/work:/work/mx.jar", "Stream", *arguments)
+        case "nupkg":
+            _, program = installation.build(stream_example("csharp"), work / "project")
+            shutil.copytree(dotnet.parent, work / "dotnet")
+            command = ["/work/dotnet/dotnet", "/" / Path(program).relative_to(bare_root)]
+            text = inside("DOTNET_SYSTEM_GLOBALIZATION_INVARIANT=1", *command, *arguments)
+    assert text == answer
+
+
+@pytest.mark.skipif("libmx_cuda.so" not in PLUGINS, reason="built without the CUDA toolkit")
+def test_the_cuda_plugin_has_machine_code_for_each_card(installation):
+    # Each image's note has the options that it was assembled with.
+    plugin = (installation.prefix / "lib/mx/libmx_cuda.so").read_bytes()
+    found = set(re.findall(rb"-arch sm_(\w+)", plugin))
+    assert found == {b"80", b"86", b"89", b"90a", b"100", b"120"}
+
+
 @pytest.mark.parametrize("pattern", BINARY_PACKAGES)
 def test_contents(pattern, tmp_path):
     files = [file for file in unpack(pattern, tmp_path).rglob("*") if file.is_file()]
@@ -150,7 +207,7 @@ def test_a_build_for_one_runtime_keeps_the_plugins_folder(installation, tmp_path
 def test_pip_builds_from_source(source, tiny_mixtral, answer, tmp_path):
     requirements = {"sdist": only("mxinfer-*.tar.gz"), "folder": ROOT, "git": f"git+file://{ROOT}"}
     # One build goes the whole way by itself. The others save minutes on what it has shown.
-    shortcuts = [f"MX_DEPS_DIR={ROOT}/build/deps", "MX_WITH_CUDA=OFF", "CMAKE_UNITY_BUILD=ON"]
+    shortcuts = [f"MX_DEPS_DIR={ROOT}/build/deps", "MX_WITH_CUDA=OFF"]
     options = [] if source == "git" else [f"-Ccmake.define.{option}" for option in shortcuts]
     python = new_environment(tmp_path / "venv", requirements[source], *options) / "bin/python"
     example = shutil.copy(stream_example("python"), tmp_path)
@@ -159,7 +216,7 @@ def test_pip_builds_from_source(source, tiny_mixtral, answer, tmp_path):
 
 def test_the_minimal_build_is_one_static_library(tiny_mixtral, answer, tmp_path):
     build, prefix = tmp_path / "build", tmp_path / "prefix"
-    options = ["-DMX_MINIMAL=ON", f"-DMX_DEPS_DIR={ROOT}/build/deps", "-DCMAKE_UNITY_BUILD=ON"]
+    options = ["-DMX_MINIMAL=ON", f"-DMX_DEPS_DIR={ROOT}/build/deps"]
     run("cmake", "-S", ROOT, "-B", build, "-G", "Ninja", *options)
     run("cmake", "--build", build, "--parallel", os.cpu_count())
     run("cmake", "--install", build, "--prefix", prefix)
