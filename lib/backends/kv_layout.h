@@ -5,14 +5,10 @@
 #include <cstdint>
 
 #include "backends/backend.h"
+#include "backends/encoding.h"
 #include "base/arithmetic.h"
 
 namespace mx {
-
-// A q8 key or value is whole numbers up to this, times its own scale.
-constexpr float kLargestKvLevel = 127;
-// One with no greater magnitude is stored as zeros, since the inverse of its scale could overflow.
-constexpr float kNegligibleKv = 1e-30F;
 
 // Where things are in a KV page, on every backend and in snapshots.
 //

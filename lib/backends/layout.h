@@ -5,16 +5,11 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "backends/encoding.h"
 #include "backends/types.h"
 #include "base/arithmetic.h"
 
 namespace mx {
-
-// A stored type as it is, with the value of its DType; or one of mx's two, which mix each block
-// before rounding it. Columns are padded with zeros to whole blocks.
-enum class Layout : uint8_t { kF32, kF16, kBF16, kQ8 = kDTypes.size(), kQ4 };
-
-constexpr DType TypeOf(Layout layout) { return static_cast<DType>(layout); }
 
 // Blocks that are about as small as was asked for are kept: rounding twice only adds error.
 constexpr Layout LayoutFor(DType stored, WeightFormat format) {
@@ -24,20 +19,6 @@ constexpr Layout LayoutFor(DType stored, WeightFormat format) {
   if (kept) return static_cast<Layout>(stored);
   return format == WeightFormat::kQ8 ? Layout::kQ8 : Layout::kQ4;
 }
-
-// What a layout is multiplied by: floats, or blocks of bytes that are mixed first or not.
-enum class InputForm : uint8_t { kFloats, kMixed, kPlain };
-
-constexpr InputForm FormOf(Layout layout) {
-  if (layout >= Layout::kQ8) return InputForm::kMixed;
-  return HasBlocks(TypeOf(layout)) ? InputForm::kPlain : InputForm::kFloats;
-}
-
-// A block of activations is rounded to these levels, with a scale whose sign makes its largest
-// magnitude positive. They leave room in a byte for adding a weight of 4 bits (see PairedDot).
-constexpr int kLowestInputLevel = -113;
-constexpr int kHighestInputLevel = 127;
-constexpr float kInputLevelRatio = float{kHighestInputLevel} / -kLowestInputLevel;
 
 constexpr std::string_view LayoutName(Layout layout) {
   if (FormOf(layout) != InputForm::kMixed) return InfoOf(TypeOf(layout)).name;
@@ -68,8 +49,7 @@ constexpr int64_t RowStride(int64_t width) {
 // scales that the CPU computes with (see Quantized and Scheme): all the values, then all the
 // scales, then for a mixed layout each row's base.
 struct RowMajorLayout {
-  // A scale's byte is a sign and a code, which is added to the base's bits from this bit up.
-  static constexpr int kCodeShift = 19;
+  static constexpr int kCodeShift = kScaleCodeShift;
 
   Layout layout = Layout::kF32;
   int64_t rows = 0;

@@ -4,63 +4,22 @@
 #include <array>
 #include <cstdint>
 #include <memory>
-#include <span>
 
+#include "backends/activation.h"
+#include "backends/encoding.h"
+#include "backends/rows.h"
 #include "base/function_ref.h"
 #include "checkpoint/tensor.h"
 
 namespace mx {
 
-// The values are those of mx_weights and mx_kv.
+// The values are those of mx_weights.
 enum class WeightFormat : int32_t { kStored = 0, kQ8 = 1, kQ4 = 2 };
-enum class KvType : int32_t { kF16 = 0, kF32 = 1, kQ8 = 2 };
-
-// A view of activations: `count` rows of `width` floats, `stride` floats apart.
-struct Rows {
-  float* data = nullptr;
-  int64_t count = 0;
-  int64_t width = 0;
-  int64_t stride = 0;
-
-  constexpr float* operator[](int64_t row) const { return data + row * stride; }
-  std::span<float> Row(int64_t row) const { return {(*this)[row], static_cast<size_t>(width)}; }
-  Rows Slice(int64_t first, int64_t rows) const { return {(*this)[first], rows, width, stride}; }
-  Rows First(int64_t rows) const { return Slice(0, rows); }
-};
-
-// `width` floats from each of a row's heads, which start `step` apart. They need no padding.
-struct Heads {
-  float* data = nullptr;
-  int64_t rows = 0;
-  int64_t stride = 0;
-  int64_t count = 0;
-  int64_t step = 0;
-  int64_t width = 0;
-
-  // From `first` on in each of the `count` equal parts of a row.
-  static Heads Of(Rows rows, int64_t count, int64_t first, int64_t width) {
-    return {rows.data + first, rows.count, rows.stride, count, rows.width / count, width};
-  }
-  static Heads Of(Rows rows, int64_t count = 1) { return Of(rows, count, 0, rows.width / count); }
-
-  constexpr float* At(int64_t row, int64_t head) const { return data + row * stride + head * step; }
-};
 
 // Rows with the memory behind them.
 struct OwnedRows : Rows {
   std::shared_ptr<void> memory;
 };
-
-// The values are those of MX_ACTIVATION_*, where each has its formula.
-enum class Activation : int32_t {
-  kGatedSilu = 1,
-  kRelu = 2,
-  kGatedGeluTanh = 3,
-  kGatedGelu = 4,
-  kClampedSwiglu = 5
-};
-constexpr float kSwigluLimit = 7;
-constexpr float kSwigluSharpness = 1.702F;
 
 // An expert, or the feed-forward block of a dense layer. With kRelu, `gate` is empty.
 struct FeedForwardSource {

@@ -1,5 +1,5 @@
 // The types that weights are stored in, and one form that all the block types can be put into
-// without changing a value.
+// without changing a value. CUDA kernels include this, so it must stay plain C++20.
 #pragma once
 
 #include <array>
@@ -8,7 +8,9 @@
 #include <cstdint>
 #include <string_view>
 
+#ifndef __CUDACC__
 #include "base/arithmetic.h"
+#endif
 
 namespace mx {
 

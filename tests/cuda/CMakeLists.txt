@@ -1,12 +1,10 @@
 # The CUDA plugin's own sources, built for the host over the stand-ins in simulator/.
 set(CMAKE_UNITY_BUILD OFF)
-find_package(CUDAToolkit REQUIRED)
 
 add_library(simulator STATIC simulator/fibers.cc simulator/libraries.cc simulator/memory.cc
                              simulator/runtime.cc simulator/streams.cc)
 target_include_directories(simulator PUBLIC ..)
-target_include_directories(simulator SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIRS} ${MX_NCCL_INCLUDE_DIR})
-target_link_libraries(simulator PUBLIC mx_backends)
+target_link_libraries(simulator PUBLIC mx_backends mx_cuda_headers)
 
 set(kernels ${MX_CUDA_SOURCES})
 list(FILTER kernels INCLUDE REGEX "\\.cu$")
@@ -38,3 +36,7 @@ target_link_libraries(cuda_block_tests PRIVATE test_support mx_backends)
 add_dependencies(cuda_block_tests mx_cuda_simulated)
 add_test(NAME cuda-blocks COMMAND cuda_block_tests --gtest_brief=1)
 set_tests_properties(cuda cuda-blocks PROPERTIES ENVIRONMENT MX_PLUGIN_DIR=${folder})
+
+add_test(NAME cuda-kernel-symbols
+  COMMAND ${CMAKE_COMMAND} -DNM=${CMAKE_NM} "-DOBJECTS=$<TARGET_OBJECTS:mx_cuda_kernels>"
+          -P ${CMAKE_CURRENT_SOURCE_DIR}/KernelSymbols.cmake)

@@ -263,6 +263,12 @@ TEST_F(Cuda, AGpuThatCannotServeIsAnErrorThatSaysWhy) {
   Machine().major_version = 7;
   EXPECT_TRUE(Fails(load, MX_ERROR_UNSUPPORTED, {"compute capability 7"}));
   Machine().major_version = 8;
+  Machine().kernels_missing = true;
+  EXPECT_TRUE(Fails(load, MX_ERROR_UNSUPPORTED, {"cuda:1", "MX_CUDA_ALL_ARCHITECTURES"}));
+  Machine().kernels_missing = false;
+  Machine().ptx_too_new = true;
+  EXPECT_TRUE(Fails(load, MX_ERROR_UNSUPPORTED, {"cuda:1", "update the driver"}));
+  Machine().ptx_too_new = false;
   for (const int kilobytes : {100, 800, 1500}) {
     Machine().memory_bytes = kilobytes << 10;
     EXPECT_TRUE(Fails(load, MX_ERROR_OUT_OF_MEMORY, {"cuda:1"})) << kilobytes;

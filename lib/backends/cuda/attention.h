@@ -5,22 +5,9 @@
 
 #include "backends/backend.h"
 #include "backends/cuda/blas.h"
+#include "backends/cuda/kernels/attention.h"
 
 namespace mx::cuda {
-
-// What a kernel needs to know of one row.
-struct RowPlace {
-  int32_t position;
-  int32_t key_count;
-  // Of its sequence, in the table of pages.
-  int32_t first_page;
-  // Its sequence is long enough to be attended to in tiles.
-  int32_t tiled;
-
-  bool operator==(const RowPlace&) const = default;
-};
-
-struct Attending;
 
 class Attention {
  public:
@@ -41,10 +28,9 @@ class Attention {
   };
 
   const Places& Locate(std::span<const SequenceRows> sequences);
-  template <class Stored>
-  void RunAs(const AttentionInputs& in, const Places& places, Attending task);
-  template <class Stored>
-  void AttendInTiles(const SequenceRows& sequence, int64_t first_page, const Attending& task);
+  void Attend(KvType stored, const AttentionInputs& in, const Places& places, Attending task);
+  void AttendInTiles(KvType stored, const SequenceRows& sequence, int64_t first_page,
+                     const Attending& task);
 
   Stream& stream_;
   Blas& blas_;

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "backends/cuda/row_kernels.h"
+#include "backends/cuda/row_ops.h"
 #include "backends/kv_layout.h"
 
 namespace mx::cuda {

@@ -3,6 +3,7 @@
 #include <span>
 
 #include "backends/backend.h"
+#include "backends/cuda/kernels/operands.h"
 #include "backends/cuda/stream.h"
 #include "backends/cuda/weights.h"
 
@@ -10,15 +11,6 @@ namespace mx::cuda {
 
 // Up to this many rows, reading the weights again for each beats unpacking them for cuBLAS.
 constexpr int64_t kFewRows = kMaxResidentRows;
-
-// One row through one expert.
-struct RowJob {
-  const std::byte* expert;
-  int32_t input_row;
-  int32_t output_row;
-};
-
-struct Activations;
 
 // The products of decoding: kernels that stream the weights once and unpack them in registers.
 class FewRows {

@@ -31,6 +31,15 @@ std::string NameOf(int device) { return Concat("cuda:", device); }
 
 void Check(cudaError_t status, int device, const char* action) {
   if (status == cudaSuccess) return;
+  if (status == cudaErrorNoKernelImageForDevice) {
+    Fail(Code::kUnsupported, "this build of mx has no kernels for ", NameOf(device),
+         "; build it with MX_CUDA_ALL_ARCHITECTURES=ON, or on this machine");
+  }
+  if (status == cudaErrorUnsupportedPtxVersion) {
+    Fail(
+        Code::kUnsupported, "this build of mx has only PTX for ", NameOf(device),
+        ", which the driver is too old to compile; update the driver, or build mx on this machine");
+  }
   Fail(status == cudaErrorMemoryAllocation ? Code::kOutOfMemory : Code::kDevice, NameOf(device),
        " failed to ", action, ": ", cudaGetErrorString(status));
 }

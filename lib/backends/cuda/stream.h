@@ -7,21 +7,13 @@
 #include <span>
 #include <vector>
 
+#include "backends/cuda/kernels/kernel.h"
 #include "backends/cuda/runtime.h"
 #include "base/function_ref.h"
 #include "base/thread.h"
 
 namespace mx::cuda {
 
-// A kernel takes one struct. Its fields are all 8 bytes wide, so that it has no padding and two
-// launches can be compared as bytes.
-#ifdef __CUDACC__
-template <class Fields>
-using Arguments = Fields;
-#else
-template <class Fields>
-using Arguments = const Fields&;
-#endif
 constexpr size_t kMaxArgumentBytes = 384;
 
 struct Grid {
@@ -60,10 +52,10 @@ class Stream : Pinned {
   int64_t multiprocessors() const { return multiprocessors_; }
 
   template <class Fields>
-  void Launch(void (*kernel)(Arguments<Fields>), Grid grid, int64_t threads, const Fields& fields) {
+  void Launch(Kernel<Fields> kernel, Grid grid, int64_t threads, const Fields& fields) {
     static_assert(sizeof fields <= kMaxArgumentBytes && std::is_trivially_copyable_v<Fields>);
     if (grid.x * grid.y * grid.z == 0) return;
-    Call& call = held_.emplace_back(Call{reinterpret_cast<const void*>(kernel), grid, threads, {}});
+    Call& call = held_.emplace_back(Call{kernel.address, grid, threads, {}});
     std::memcpy(call.arguments.data(), &fields, sizeof fields);
   }
 

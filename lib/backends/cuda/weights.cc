@@ -1,11 +1,27 @@
 #include "backends/cuda/weights.h"
 
+#include <bit>
 #include <utility>
 #include <vector>
 
 #include "base/error.h"
 
 namespace mx::cuda {
+
+MatrixView ViewOf(const RowMajorLayout& layout, int64_t offset) {
+  const Scheme scheme =
+      FormOf(layout.layout) == InputForm::kPlain ? InfoOf(TypeOf(layout.layout)).scheme : Scheme();
+  return {offset,
+          layout.rows,
+          layout.blocks(),
+          layout.scales_at(),
+          layout.scale_bytes(),
+          layout.bases_at(),
+          static_cast<int32_t>(scheme.scales),
+          scheme.zero,
+          scheme.header_words(),
+          std::bit_cast<std::array<uint64_t, 2>>(LevelsOf(scheme.codebook))};
+}
 
 std::unique_ptr<Weights> WeightLoader::Load(const FeedForwardSource& source, WeightFormat format,
                                             bool live) {

@@ -2,11 +2,15 @@
 
 #include <memory>
 
+#include "backends/cuda/kernels/operands.h"
 #include "backends/cuda/runtime.h"
 #include "backends/gpu.h"
 #include "base/memory.h"
 
 namespace mx::cuda {
+
+// Of a matrix that lies `offset` bytes into some weights.
+MatrixView ViewOf(const RowMajorLayout& layout, int64_t offset);
 
 // What all the experts of a layer have in common, so that an address is enough to run one.
 struct BlockShape {

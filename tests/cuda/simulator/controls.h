@@ -12,6 +12,9 @@ struct Controls {
   // Negative: there is no driver.
   std::atomic<int> devices = 8;
   std::atomic<int> major_version = 9;
+  // The plugin has no code for the GPU; or only PTX, which is newer than the driver.
+  std::atomic<bool> kernels_missing = false;
+  std::atomic<bool> ptx_too_new = false;
   std::atomic<int64_t> memory_bytes = int64_t{1} << 30;
 
   // Counts down with each call that can fail, and fails the one that finds it at zero.

@@ -237,6 +237,8 @@ cudaError_t cudaMemsetAsync(void* memory, int value, size_t bytes, cudaStream_t 
 cudaError_t cudaLaunchKernel(const void* kernel, dim3 grid, dim3 block, void** arguments,
                              size_t /*shared_bytes*/, cudaStream_t stream) {
   const Call call;
+  if (TheControls().kernels_missing) return cudaErrorNoKernelImageForDevice;
+  if (TheControls().ptx_too_new) return cudaErrorUnsupportedPtxVersion;
   if (grid.x * grid.y * grid.z == 0 || grid.y > 65535 || grid.z > 65535 || block.x > 1024) {
     return cudaErrorInvalidConfiguration;
   }

@@ -1,8 +1,11 @@
+#include "backends/cuda/many_rows.h"
+
+#include <algorithm>
 #include <optional>
 
-#include "backends/cuda/formats.cuh"
-#include "backends/cuda/many_rows.h"
-#include "backends/cuda/row_kernels.h"
+#include "backends/cuda/kernels/many_rows.h"
+#include "backends/cuda/row_ops.h"
+#include "base/arithmetic.h"
 
 namespace mx::cuda {
 namespace {
@@ -13,102 +16,13 @@ constexpr bool MultipliesInBf16(Layout layout) {
   return layout != Layout::kF32 && layout != Layout::kF16;
 }
 
-template <class Value>
-__device__ void StoreBlock(const float (&values)[kBlock], void* rows, int64_t index) {
-  struct alignas(16) Block {
-    Value values[kBlock];
-  } narrowed;
-#pragma unroll
-  for (int i = 0; i < kBlock; ++i) Narrow(values[i], narrowed.values[i]);
-  static_cast<Block*>(rows)[index] = narrowed;
-}
-
-struct Converting {
-  Rows in;
-  const int32_t* rows;
-  int64_t mixes;
-  int64_t blocks;
-  void* out;
-};
-
-// In this and the next two kernels, a thread has one block of row blockIdx.x.
-template <class Value>
-__global__ void ConvertRows(Arguments<Converting> task) {
-  const int64_t block = ItemInY();
-  if (block >= task.blocks) return;
-  const float* in =
-      task.in[task.rows != nullptr ? task.rows[blockIdx.x] : blockIdx.x] + block * kBlock;
-  float values[kBlock];
-  LoadBlock(in, values);
-  if (task.mixes != 0) Mix(values);
-  StoreBlock<Value>(values, task.out, blockIdx.x * task.blocks + block);
-}
-
-struct Unpacking {
-  const std::byte* weights;
-  MatrixView matrix;
-  int64_t first_row;
-  void* out;
-};
-
-template <class Format>
-__global__ void UnpackRows(Arguments<Unpacking> task) {
-  const int64_t block = ItemInY();
-  if (block >= task.matrix.blocks) return;
-  float values[kBlock];
-  typename Format::Reader(task.weights, task.matrix, task.first_row + blockIdx.x)
-      .UnpackBlock(block, values);
-  using Value = std::conditional_t<Format::kForm != InputForm::kFloats, __nv_bfloat16, float>;
-  StoreBlock<Value>(values, task.out, blockIdx.x * task.matrix.blocks + block);
-}
-
-struct Embedding {
-  const std::byte* weights;
-  MatrixView table;
-  const int32_t* tokens;
-  double scale;
-  Rows out;
-};
-
-template <class Format>
-__global__ void EmbedRows(Arguments<Embedding> task) {
-  const int64_t block = ItemInY();
-  if (block >= task.table.blocks) return;
-  float values[kBlock];
-  typename Format::Reader(task.weights, task.table, task.tokens[blockIdx.x])
-      .UnpackBlock(block, values);
-  // Mixing is its own inverse, but for the 32 that packing divided by.
-  if (Format::kForm == InputForm::kMixed) Mix(values);
-#pragma unroll
-  for (int i = 0; i < kBlock; ++i) {
-    values[i] =
-        block * kBlock + i < task.out.width ? values[i] * static_cast<float>(task.scale) : 0;
-  }
-  StoreBlock<float>(values, task.out[blockIdx.x], block);
-}
-
-struct Activating {
-  Rows gate;
-  Rows up;
-  int64_t activation;
-};
-
-// The result replaces `up`, with zeros for its padding.
-__global__ void ActivateRows(Arguments<Activating> task) {
-  const int64_t i = ItemInY();
-  float* up = task.up[blockIdx.x];
-  if (i >= task.up.stride) return;
-  up[i] = i < task.up.width ? Activate(task.activation, task.gate[blockIdx.x][i], up[i]) : 0;
-}
-
 }  // namespace
 
 const void* ManyRows::Convert(Rows in, const int32_t* rows, int64_t count, Layout layout) {
   const int64_t blocks = CeilDiv(in.width, kBlock);
   const bool narrow = MultipliesInBf16(layout);
   void* out = stream_.Reserve<std::byte>(converted_, count * blocks * kBlock * (narrow ? 2 : 4));
-  stream_.Launch(narrow ? ConvertRows<__nv_bfloat16> : ConvertRows<float>,
-                 {count, CeilDiv(blocks, kWarp)}, kWarp,
+  stream_.Launch(GetConvertRowsKernel(/*to_bf16=*/narrow), {count, CeilDiv(blocks, kWarp)}, kWarp,
                  Converting{in, rows, FormOf(layout) == InputForm::kMixed ? 1 : 0, blocks, out});
   return out;
 }
@@ -124,10 +38,8 @@ void ManyRows::Multiply(const void* in, const std::byte* weights, const RowMajor
     const void* values = weights;
     if (unpacks) {
       void* unpacked = stream_.Reserve<std::byte>(unpacked_, rows * depth * (narrow ? 2 : 4));
-      WithFormat(matrix.layout, [&]<class Format>(Format) {
-        stream_.Launch(UnpackRows<Format>, {rows, CeilDiv(matrix.blocks(), kWarp)}, kWarp,
-                       Unpacking{weights, MatrixView::Of(matrix, 0), first, unpacked});
-      });
+      stream_.Launch(GetUnpackRowsKernel(matrix.layout), {rows, CeilDiv(matrix.blocks(), kWarp)},
+                     kWarp, Unpacking{weights, ViewOf(matrix, 0), first, unpacked});
       values = unpacked;
     }
     Gemm gemm;
@@ -176,7 +88,7 @@ void ManyRows::FeedForward(Rows in, std::span<const int32_t> rows, const DeviceW
   };
   add_bias(0, gate);
   add_bias(1, up);
-  stream_.Launch(ActivateRows, {out.count, CeilDiv(stride, kThreads)}, kThreads,
+  stream_.Launch(GetActivateRowsKernel(), {out.count, CeilDiv(stride, kThreads)}, kThreads,
                  Activating{gate, up, static_cast<int64_t>(shape.activation)});
   Multiply(Convert(up, nullptr, out.count, shape.down.layout), block.memory.get() + shape.down_at(),
            shape.down, out);
@@ -185,11 +97,10 @@ void ManyRows::FeedForward(Rows in, std::span<const int32_t> rows, const DeviceW
 
 void ManyRows::Embed(const DeviceWeights& table, std::span<const int32_t> tokens, float scale,
                      Rows out) {
-  const Embedding task = {table.memory.get(), MatrixView::Of(table.shape.up, 0),
-                          stream_.Upload(tokens), scale, out};
-  WithFormat(table.shape.up.layout, [&]<class Format>(Format) {
-    stream_.Launch(EmbedRows<Format>, {out.count, CeilDiv(task.table.blocks, kWarp)}, kWarp, task);
-  });
+  const Embedding task = {table.memory.get(), ViewOf(table.shape.up, 0), stream_.Upload(tokens),
+                          scale, out};
+  stream_.Launch(GetEmbedRowsKernel(table.shape.up.layout),
+                 {out.count, CeilDiv(task.table.blocks, kWarp)}, kWarp, task);
 }
 
 }  // namespace mx::cuda

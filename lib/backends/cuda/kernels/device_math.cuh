@@ -7,15 +7,25 @@
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 
-#include "backends/cuda/stream.h"
-#include "backends/layout.h"
+#include "backends/cuda/kernels/kernel.h"
 
 namespace mx::cuda {
 
-constexpr int kWarp = 32;
+// The simulator passes the address of a kernel's arguments, whatever their type.
+#ifdef __CUDACC__
+template <class Fields>
+using Arguments = Fields;
+#else
+template <class Fields>
+using Arguments = const Fields&;
+#endif
+
+template <class Fields>
+Kernel<Fields> HandleOf(void (*kernel)(Arguments<Fields>)) {
+  return {reinterpret_cast<const void*>(kernel)};
+}
+
 constexpr unsigned kAllLanes = 0xFFFFFFFF;
-// For kernels in which each thread has one item.
-constexpr int kThreads = 128;
 
 __device__ inline int Lane() { return static_cast<int>(threadIdx.x % kWarp); }
 __device__ inline int64_t ItemInY() { return int64_t{blockIdx.y} * blockDim.x + threadIdx.x; }

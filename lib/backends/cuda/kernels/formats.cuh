@@ -1,55 +1,12 @@
 // How kernels read a RowMajorLayout, and the activations that go with it.
 #pragma once
 
-#include "backends/cuda/device_math.cuh"
+#include "backends/activation.h"
+#include "backends/cuda/kernels/device_math.cuh"
+#include "backends/cuda/kernels/operands.h"
+#include "backends/encoding.h"
 
 namespace mx::cuda {
-
-// A matrix that lies `offset` bytes into some weights.
-struct MatrixView {
-  int64_t offset;
-  int64_t rows;
-  int64_t blocks;
-  int64_t scales_at;
-  int64_t scale_bytes;
-  int64_t bases_at;
-  // Of a checkpoint's own blocks.
-  int32_t scales;
-  int32_t zero;
-  int64_t header_words;
-  std::array<uint64_t, 2> codebook;
-
-  static MatrixView Of(const RowMajorLayout& layout, int64_t offset) {
-    const Scheme scheme = FormOf(layout.layout) == InputForm::kPlain
-                              ? InfoOf(TypeOf(layout.layout)).scheme
-                              : Scheme();
-    return {offset,
-            layout.rows,
-            layout.blocks(),
-            layout.scales_at(),
-            layout.scale_bytes(),
-            layout.bases_at(),
-            static_cast<int32_t>(scheme.scales),
-            scheme.zero,
-            scheme.header_words(),
-            std::bit_cast<std::array<uint64_t, 2>>(LevelsOf(scheme.codebook))};
-  }
-};
-
-// Rows of floats or, for quantised weights, of rounded blocks.
-struct Activations {
-  // For one block: its scale, and the sum of each half's values.
-  struct alignas(8) Note {
-    float scale;
-    int16_t first_sum;
-    int16_t second_sum;
-  };
-
-  const void* values;
-  const Note* notes;
-  // In floats, or in blocks.
-  int64_t stride;
-};
 
 __device__ inline void LoadBlock(const float* from, float (&values)[kBlock]) {
 #pragma unroll
@@ -215,8 +172,7 @@ struct QuantizedFormat {
 
     __device__ float Scale(int block) const {
       const unsigned code = codes_[block];
-      return __uint_as_float(((code & 0x80) << 24 | (code & 0x7F) << RowMajorLayout::kCodeShift) +
-                             base_);
+      return __uint_as_float(((code & 0x80) << 24 | (code & 0x7F) << kScaleCodeShift) + base_);
     }
 
     const uint4* values_;
@@ -320,7 +276,7 @@ struct PlainFormat {
 };
 
 template <class Job>
-void WithScheme(const Scheme& scheme, Job job) {
+auto WithScheme(const Scheme& scheme, Job job) {
   if (scheme.codebook != Codebook::kNone) return job(PlainFormat<4, true>());
   switch (scheme.bits) {
     case 2:
@@ -340,7 +296,7 @@ void WithScheme(const Scheme& scheme, Job job) {
 
 // Calls job with a value of the format that reads `layout`.
 template <class Job>
-void WithFormat(Layout layout, Job job) {
+auto WithFormat(Layout layout, Job job) {
   switch (layout) {
     case Layout::kF32:
       return job(FloatFormat<Layout::kF32>());
@@ -357,12 +313,12 @@ void WithFormat(Layout layout, Job job) {
   }
 }
 
-// What a feed-forward block makes of one unit. `gate` is not read for ReLU.
 // Of the floats that lie `at` bytes into some weights, where 0 means that there are none.
 __device__ inline float BiasOf(const std::byte* weights, int64_t at, int64_t index) {
   return at == 0 ? 0 : reinterpret_cast<const float*>(weights + at)[index];
 }
 
+// What a feed-forward block makes of one unit. `gate` is not read for ReLU.
 __device__ inline float Activate(int64_t activation, float gate, float up) {
   switch (static_cast<Activation>(activation)) {
     case Activation::kRelu:

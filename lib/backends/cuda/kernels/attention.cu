@@ -1,48 +1,15 @@
-#include <bit>
+#include "backends/cuda/kernels/attention.h"
+
 #include <type_traits>
 
-#include "backends/cuda/attention.h"
-#include "backends/cuda/device_math.cuh"
-#include "backends/cuda/few_rows.h"
-#include "backends/kv_layout.h"
+#include "backends/cuda/kernels/backend_limits.h"
+#include "backends/cuda/kernels/device_math.cuh"
 
 namespace mx::cuda {
 
-struct Attending {
-  const RowPlace* places;
-  std::byte* const* pages;
-  int64_t layer;
-  int64_t heads;
-  int64_t kv_heads;
-  int64_t head_size;
-  int64_t value_size;
-  // 0 if the values are the start of the keys.
-  int64_t padded_value_size;
-  int64_t head_bytes;
-  int64_t window;
-  int64_t causal;
-  double scale;
-  double score_cap;
-  const float* sinks;
-  const float* bias;
-  int64_t bias_reach;
-  Rows rotations;
-  Rows queries;
-  Rows keys;
-  Rows values;
-  Rows out;
-  // For each row, head and split of the keys: the weighted values, the highest score and the sum.
-  float* partials;
-  int64_t splits;
-};
-
 namespace {
 
-constexpr int kPage = kPagePositions;
 constexpr int kMaxHeadSize = 1024;
-constexpr int64_t kMaxSplits = 16;
-constexpr int64_t kQueryTile = 512;
-constexpr int64_t kKeyTile = 1024;
 
 // One KV head's part of the page that holds a position; see KvLayout.
 template <class Stored>
@@ -135,12 +102,6 @@ __device__ float Score(const Attending& task, float dot, int64_t head, int dista
   const auto cap = static_cast<float>(task.score_cap);
   return cap > 0 ? cap * tanhf(score / cap) : score;
 }
-
-struct Rotating {
-  const RowPlace* places;
-  const float* frequencies;
-  Rows out;
-};
 
 __global__ void RotationKernel(Arguments<Rotating> task) {
   const int64_t pair = ItemInY();
@@ -296,20 +257,6 @@ __global__ void DecodeMerge(Arguments<Attending> task) {
   }
 }
 
-// Some queries of one sequence against some of its keys.
-struct Tile {
-  Attending task;
-  int64_t first_page;
-  int64_t first_row;
-  int64_t first_key;
-  int64_t keys;
-  int64_t is_first;
-  // The keys and then the values, each as [head][key][head_size].
-  float* gathered;
-  // [head][query][key]
-  float* scores;
-};
-
 // A warp for each key and head.
 template <class Stored>
 __global__ void GatherTile(Arguments<Tile> tile) {
@@ -365,147 +312,32 @@ __global__ void WeighTile(Arguments<Tile> tile) {
   state[1] = sum;
 }
 
-bool NeedsTiles(const SequenceRows& sequence) {
-  return sequence.count > kFewRows && sequence.key_count > kPagePositions;
+// Calls job with a value of the type that the cache holds.
+template <class Job>
+auto WithStored(KvType stored, Job job) {
+  if (stored == KvType::kF16) return job(__half());
+  if (stored == KvType::kQ8) return job(int8_t());
+  return job(float());
 }
 
 }  // namespace
 
-const Attention::Places& Attention::Locate(std::span<const SequenceRows> sequences) {
-  wanted_.rows.clear();
-  wanted_.pages.clear();
-  for (const SequenceRows& sequence : sequences) {
-    for (int64_t i = 0; i < sequence.count; ++i) {
-      wanted_.rows.push_back({static_cast<int32_t>(sequence.first_position + i),
-                              static_cast<int32_t>(sequence.key_count),
-                              static_cast<int32_t>(wanted_.pages.size()),
-                              NeedsTiles(sequence) ? 1 : 0});
-    }
-    for (const KvPage& page : sequence.pages) wanted_.pages.push_back(page.get());
-  }
-  for (const Places& known : uploaded_) {
-    if (known.epoch == stream_.epoch() && known.rows == wanted_.rows &&
-        known.pages == wanted_.pages) {
-      return known;
-    }
-  }
-  constexpr size_t kMinPageRoom = 256;
-  wanted_.rows_on_device = stream_.Upload<RowPlace>(wanted_.rows);
-  wanted_.pages_on_device = stream_.Upload<std::byte*>(
-      wanted_.pages, std::bit_ceil(std::max(wanted_.pages.size(), kMinPageRoom)));
-  wanted_.epoch = stream_.epoch();
-  std::swap(uploaded_[0], uploaded_[1]);
-  std::swap(uploaded_[0], wanted_);
-  return uploaded_[0];
+Kernel<Rotating> GetRotationKernel() { return HandleOf(RotationKernel); }
+
+Kernel<Attending> GetRotateAndStoreKernel(KvType stored) {
+  return WithStored(stored, []<class Stored>(Stored) { return HandleOf(RotateAndStore<Stored>); });
 }
 
-void Attention::Rotations(std::span<const SequenceRows> sequences,
-                          std::span<const float> frequencies, Rows out) {
-  const Places& places = Locate(sequences);
-  stream_.Launch(RotationKernel, {std::ssize(places.rows), CeilDiv(std::ssize(frequencies), kWarp)},
-                 kWarp, Rotating{places.rows_on_device, stream_.Upload(frequencies), out});
+Kernel<Attending> GetDecodeAttendKernel(KvType stored) {
+  return WithStored(stored, []<class Stored>(Stored) { return HandleOf(DecodeAttend<Stored>); });
 }
 
-template <class Stored>
-void Attention::AttendInTiles(const SequenceRows& sequence, int64_t first_page,
-                              const Attending& task) {
-  const int64_t size = task.head_size;
-  // At most 64 MiB of scores, however many heads there are.
-  const int64_t query_tile = std::min(kQueryTile, CeilDiv(kQueryTile * 32, task.heads));
-  Tile tile = {task, first_page, 0, 0, 0, 0, nullptr, nullptr};
-  tile.task.partials = stream_.Reserve<float>(partials_, 2 * task.heads * query_tile);
-  for (int64_t first = 0; first < sequence.count; first += query_tile) {
-    const int64_t queries = std::min(query_tile, sequence.count - first);
-    const int64_t position = sequence.first_position + first;
-    const int64_t begin = task.window > 0 ? std::max<int64_t>(0, position - task.window + 1) : 0;
-    const int64_t end = task.causal != 0 ? position + queries : sequence.key_count;
-    tile.first_row = sequence.first_row + first;
-    for (tile.first_key = begin; tile.first_key < end; tile.first_key += kKeyTile) {
-      tile.keys = std::min(kKeyTile, end - tile.first_key);
-      tile.is_first = tile.first_key == begin ? 1 : 0;
-      tile.gathered = stream_.Reserve<float>(gathered_, 2 * task.heads * tile.keys * size);
-      tile.scores = stream_.Reserve<float>(scores_, task.heads * queries * tile.keys);
-      stream_.Launch(GatherTile<Stored>, {tile.keys, task.heads}, kWarp, tile);
+Kernel<Attending> GetDecodeMergeKernel() { return HandleOf(DecodeMerge); }
 
-      Gemm gemm;
-      gemm.may_round = kv_type_ != KvType::kF32;
-      gemm.batch = task.heads;
-      gemm.left = {task.queries[tile.first_row], task.queries.stride, size};
-      gemm.right = {tile.gathered, size, tile.keys * size};
-      gemm.out = {tile.scores, tile.keys, queries * tile.keys};
-      gemm.out_rows = queries;
-      gemm.out_columns = tile.keys;
-      gemm.depth = size;
-      blas_.Run(gemm);
-      stream_.Launch(WeighTile, {queries, task.heads}, kWarp, tile);
-
-      gemm.left = gemm.out;
-      gemm.right.data = tile.gathered + task.heads * tile.keys * size;
-      gemm.out = {task.out[tile.first_row], task.out.stride, task.value_size};
-      gemm.out_columns = task.value_size;
-      gemm.depth = tile.keys;
-      gemm.right_is_transposed = gemm.accumulate = true;
-      blas_.Run(gemm);
-    }
-  }
+Kernel<Tile> GetGatherTileKernel(KvType stored) {
+  return WithStored(stored, []<class Stored>(Stored) { return HandleOf(GatherTile<Stored>); });
 }
 
-template <class Stored>
-void Attention::RunAs(const AttentionInputs& in, const Places& places, Attending task) {
-  const int64_t rows = std::ssize(places.rows);
-  const bool alters_queries =
-      in.queries.width > 0 && (in.rotations.width > 0 || StoredHead<Stored>::kScaled);
-  const int64_t heads = (in.keys.width > 0 ? task.kv_heads : 0) + (alters_queries ? task.heads : 0);
-  stream_.Launch(RotateAndStore<Stored>, {rows, heads}, kWarp, task);
-  if (in.queries.width == 0) return;
-
-  if (!std::ranges::all_of(in.sequences, NeedsTiles)) {
-    // Enough blocks to fill the GPU. So few rows cannot include tiled ones.
-    const int64_t wanted = CeilDiv(4 * stream_.multiprocessors(), rows * task.heads);
-    task.splits = rows <= kFewRows ? std::min(wanted, kMaxSplits) : 1;
-    if (task.splits > 1) {
-      task.partials = stream_.Reserve<float>(
-          partials_, rows * task.heads * task.splits * (task.value_size + 2));
-    }
-    stream_.Launch(DecodeAttend<Stored>, {rows, task.heads, task.splits}, kThreads, task);
-    if (task.splits > 1) stream_.Launch(DecodeMerge, {rows, task.heads}, kThreads, task);
-  }
-  for (const SequenceRows& sequence : in.sequences) {
-    if (!NeedsTiles(sequence)) continue;
-    AttendInTiles<Stored>(sequence, places.rows[sequence.first_row].first_page, task);
-  }
-}
-
-void Attention::Run(const AttentionShape& shape, int64_t layer, const AttentionInputs& in,
-                    Rows out) {
-  const Places& places = Locate(in.sequences);
-  const KvLayout layout(shape, kv_type_);
-  const Attending task = {places.rows_on_device,
-                          places.pages_on_device,
-                          layer,
-                          shape.heads,
-                          shape.kv_heads,
-                          shape.head_size,
-                          shape.value_size(),
-                          shape.latent_size > 0 ? 0 : layout.padded_value_size,
-                          layout.head_bytes,
-                          shape.window,
-                          in.causal ? 1 : 0,
-                          shape.scale,
-                          shape.score_cap,
-                          DeviceWeights::ValuesOf(in.sinks),
-                          DeviceWeights::ValuesOf(in.distance_bias),
-                          shape.bias_reach,
-                          in.rotations,
-                          in.queries,
-                          in.keys,
-                          in.values,
-                          out,
-                          nullptr,
-                          1};
-  if (layout.type == KvType::kF16) return RunAs<__half>(in, places, task);
-  if (layout.type == KvType::kQ8) return RunAs<int8_t>(in, places, task);
-  RunAs<float>(in, places, task);
-}
+Kernel<Tile> GetWeighTileKernel() { return HandleOf(WeighTile); }
 
 }  // namespace mx::cuda

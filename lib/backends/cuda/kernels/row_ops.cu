@@ -1,18 +1,9 @@
-#include "backends/cuda/device_math.cuh"
-#include "backends/cuda/row_kernels.h"
+#include "backends/cuda/kernels/row_ops.h"
+
+#include "backends/cuda/kernels/device_math.cuh"
 
 namespace mx::cuda {
 namespace {
-
-constexpr int kMaxNormWarps = 16;
-
-struct Norming {
-  Heads in;
-  const float* weight;
-  double epsilon;
-  int64_t centers;
-  Heads out;
-};
 
 // Every thread gets the block's sum. `sums` serves one call.
 __device__ float BlockSum(float value, float* sums) {
@@ -48,13 +39,6 @@ __global__ void NormKernel(Arguments<Norming> task) {
   for (int i = first; i < width; i += threads) out[i] = (in[i] - mean) * scale * task.weight[i];
 }
 
-struct Adding {
-  Rows in;
-  double scale;
-  Rows gates;
-  Rows total;
-};
-
 __global__ void AddKernel(Arguments<Adding> task) {
   const int64_t i = ItemInY();
   if (i >= task.total.width) return;
@@ -63,24 +47,12 @@ __global__ void AddKernel(Arguments<Adding> task) {
   task.total[blockIdx.x][i] += scale * task.in[blockIdx.x][i];
 }
 
-struct Shifting {
-  const float* bias;
-  double limit;
-  Rows rows;
-};
-
 __global__ void ShiftKernel(Arguments<Shifting> task) {
   const int64_t i = ItemInY();
   if (i >= task.rows.width) return;
   const float value = task.rows[blockIdx.x][i] + (task.bias != nullptr ? task.bias[i] : 0);
   task.rows[blockIdx.x][i] = task.limit == 0 ? value : Clamp(value, static_cast<float>(task.limit));
 }
-
-struct Scaling {
-  Heads in;
-  double scale;
-  Heads out;
-};
 
 __global__ void ScaleKernel(Arguments<Scaling> task) {
   const int64_t i = ItemInY();
@@ -91,13 +63,6 @@ __global__ void ScaleKernel(Arguments<Scaling> task) {
           : 0;
 }
 
-struct Copying {
-  Rows in;
-  const int32_t* from;
-  const int32_t* to;
-  Rows out;
-};
-
 __global__ void CopyKernel(Arguments<Copying> task) {
   const int64_t i = ItemInY();
   if (i >= task.out.width) return;
@@ -105,21 +70,6 @@ __global__ void CopyKernel(Arguments<Copying> task) {
   task.out[task.to != nullptr ? task.to[row] : row][i] =
       task.in[task.from != nullptr ? task.from[row] : row][i];
 }
-
-struct Choosing {
-  Rows logits;
-  const float* bias;
-  const float* choice_bias;
-  int64_t normalizes;
-  int64_t sigmoid;
-  int64_t groups;
-  int64_t kept_groups;
-  int64_t per_row;
-  Choice* choices;
-  float* probabilities;
-  const std::byte* const* experts;
-  RowJob* jobs;
-};
 
 // Writes the probabilities, and turns the logits into the scores that experts are chosen by.
 // Returns what turns a probability into a weight, or NaN if a number is not finite.
@@ -139,7 +89,7 @@ __device__ float WeighExperts(const Choosing& task, float* logits, float* probab
   for (int e = Lane(); e < count; e += kWarp) {
     sum += logits[e] = task.sigmoid != 0 ? 1 / (1 + expf(-logits[e])) : expf(logits[e] - highest);
   }
-  sum = WarpSum(sum) + kTinyWeight;
+  sum = WarpSum(sum) + kTinySum;
   for (int e = Lane(); e < count; e += kWarp) {
     probabilities[e] = logits[e] / sum;
     logits[e] = (task.sigmoid != 0 ? logits[e] : probabilities[e]) + choice_bias(e);
@@ -149,7 +99,7 @@ __device__ float WeighExperts(const Choosing& task, float* logits, float* probab
 }
 
 // The best of those that rank below `above`.
-__device__ Choice NextBest(const float* scores, int count, Choice above) {
+__device__ DeviceChoice NextBest(const float* scores, int count, DeviceChoice above) {
   float best = -INFINITY;
   int expert = 0;
   for (int e = Lane(); e < count; e += kWarp) {
@@ -165,17 +115,17 @@ __device__ Choice NextBest(const float* scores, int count, Choice above) {
 }
 
 __device__ void RuleOutWorseGroups(const Choosing& task, float* scores) {
-  __shared__ float totals[kMaxRouterGroups];
+  __shared__ float totals[kMaxGroups];
   const int groups = static_cast<int>(task.groups);
   const int size = static_cast<int>(task.logits.width) / groups;
   for (int group = 0; group < groups; ++group) {
     const float* own = scores + int64_t{group} * size;
-    const Choice best = NextBest(own, size, {0, INFINITY});
+    const DeviceChoice best = NextBest(own, size, {0, INFINITY});
     const float second = task.sigmoid != 0 ? NextBest(own, size, best).weight : 0;
     if (Lane() == 0) totals[group] = best.weight + second;
   }
   __syncthreads();
-  Choice group = {0, INFINITY};
+  DeviceChoice group = {0, INFINITY};
   for (int rank = 0; rank < groups; ++rank) {
     group = NextBest(totals, groups, group);
     for (int e = Lane(); rank >= task.kept_groups && e < size; e += kWarp) {
@@ -196,10 +146,10 @@ __global__ void RouteKernel(Arguments<Choosing> task) {
   const bool finite = WithinMagnitude(to_weight, kLargestFloat);
   if (finite && task.kept_groups < task.groups) RuleOutWorseGroups(task, scores);
 
-  Choice choice = {0, INFINITY};
-  float total = kTinyWeight;
+  DeviceChoice choice = {0, INFINITY};
+  float total = kTinySum;
   for (int rank = 0; rank < per_row; ++rank) {
-    choice = finite ? NextBest(scores, count, choice) : Choice{rank, NAN};
+    choice = finite ? NextBest(scores, count, choice) : DeviceChoice{rank, NAN};
     if (Lane() != 0) continue;
     const float weight = probabilities[choice.expert] * to_weight;
     total += weight;
@@ -211,78 +161,32 @@ __global__ void RouteKernel(Arguments<Choosing> task) {
   for (int rank = 0; rank < per_row; ++rank) task.choices[row * per_row + rank].weight /= total;
 }
 
-struct Combining {
-  Rows outputs;
-  const Choice* choices;
-  int64_t per_row;
-  double scale;
-  Rows total;
-};
-
 __global__ void CombineKernel(Arguments<Combining> task) {
   const int64_t i = ItemInY();
   if (i >= task.total.width) return;
   float sum = task.total[blockIdx.x][i];
   for (int64_t rank = 0; rank < task.per_row; ++rank) {
-    const Choice choice = task.choices[blockIdx.x * task.per_row + rank];
+    const DeviceChoice choice = task.choices[blockIdx.x * task.per_row + rank];
     if (choice.slot < 0) continue;
     sum += static_cast<float>(task.scale) * choice.weight * task.outputs[choice.slot][i];
   }
   task.total[blockIdx.x][i] = sum;
 }
 
-Grid OverValues(int64_t rows, int64_t width) { return {rows, CeilDiv(width, kThreads)}; }
-
 }  // namespace
 
-void NormHeads(Stream& stream, Heads in, const float* weight, NormRule rule, Heads out) {
-  const int64_t warps = std::min<int64_t>(CeilDiv(in.width, 2 * kWarp), kMaxNormWarps);
-  stream.Launch(NormKernel, {in.rows, in.count}, warps * kWarp,
-                Norming{in, weight, rule.epsilon, rule.centers ? 1 : 0, out});
-}
+Kernel<Norming> GetNormKernel() { return HandleOf(NormKernel); }
 
-void AddRows(Stream& stream, Rows in, float scale, Rows gates, Rows total) {
-  stream.Launch(AddKernel, OverValues(total.count, total.width), kThreads,
-                Adding{in, scale, gates, total});
-}
+Kernel<Adding> GetAddKernel() { return HandleOf(AddKernel); }
 
-void ShiftRows(Stream& stream, const float* bias, float limit, Rows rows) {
-  stream.Launch(ShiftKernel, OverValues(rows.count, rows.width), kThreads,
-                Shifting{bias, limit, rows});
-}
+Kernel<Shifting> GetShiftKernel() { return HandleOf(ShiftKernel); }
 
-void ScaleHeads(Stream& stream, Heads in, float scale, Heads out) {
-  stream.Launch(ScaleKernel, {out.rows, CeilDiv(out.width, kThreads), out.count}, kThreads,
-                Scaling{in, scale, out});
-}
+Kernel<Scaling> GetScaleKernel() { return HandleOf(ScaleKernel); }
 
-void CopyRows(Stream& stream, Rows in, const int32_t* from, int64_t count, const int32_t* to,
-              Rows out) {
-  stream.Launch(CopyKernel, OverValues(count, out.width), kThreads, Copying{in, from, to, out});
-}
+Kernel<Copying> GetCopyKernel() { return HandleOf(CopyKernel); }
 
-const Choice* RouteRows(Stream& stream, const Routing& routing, const std::byte* const* experts,
-                        RowJob* jobs) {
-  const Choosing task = {routing.logits,
-                         DeviceWeights::ValuesOf(routing.bias),
-                         DeviceWeights::ValuesOf(routing.choice_bias),
-                         routing.rule.normalizes ? 1 : 0,
-                         routing.rule.sigmoid ? 1 : 0,
-                         routing.rule.groups,
-                         routing.rule.kept_groups,
-                         std::ssize(routing.choices) / routing.logits.count,
-                         stream.Download(routing.choices),
-                         stream.Download(routing.probabilities),
-                         experts,
-                         jobs};
-  stream.Launch(RouteKernel, {routing.logits.count}, kWarp, task);
-  return task.choices;
-}
+Kernel<Choosing> GetRouteKernel() { return HandleOf(RouteKernel); }
 
-void CombineRows(Stream& stream, Rows expert_outputs, const Choice* choices, int64_t per_row,
-                 float scale, Rows total) {
-  stream.Launch(CombineKernel, OverValues(total.count, total.width), kThreads,
-                Combining{expert_outputs, choices, per_row, scale, total});
-}
+Kernel<Combining> GetCombineKernel() { return HandleOf(CombineKernel); }
 
 }  // namespace mx::cuda

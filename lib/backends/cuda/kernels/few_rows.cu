@@ -1,25 +1,12 @@
-#include <optional>
-#include <utility>
+#include "backends/cuda/kernels/few_rows.h"
 
-#include "backends/cuda/few_rows.h"
-#include "backends/cuda/formats.cuh"
+#include "backends/cuda/kernels/formats.cuh"
 
 namespace mx::cuda {
 namespace {
 
-constexpr int kWarps = 4;
-constexpr int kBlockThreads = kWarps * kWarp;
 // Few enough that a thread has the registers to keep all its unrolled loads in flight.
 [[maybe_unused]] constexpr int kResidentBlocks = 4;
-constexpr int kMaxTargets = 3;
-
-struct Quantizing {
-  Rows in;
-  uint4* values;
-  Activations::Note* notes;
-  int64_t blocks;
-  int64_t mixes;
-};
 
 // A thread for each block.
 __global__ void QuantizeRows(Arguments<Quantizing> task) {
@@ -92,16 +79,6 @@ __device__ void MultiplyRows(const std::byte* weights, const MatrixView& matrix,
   }
 }
 
-struct Projecting {
-  struct Target {
-    const std::byte* weights;
-    MatrixView matrix;
-    Rows out;
-  };
-  Activations in;
-  Target targets[kMaxTargets];
-};
-
 template <class Format>
 __global__ void __launch_bounds__(kBlockThreads, kResidentBlocks)
     DecodeProject(Arguments<Projecting> task) {
@@ -110,16 +87,6 @@ __global__ void __launch_bounds__(kBlockThreads, kResidentBlocks)
       blockIdx.z == 0 ? task.targets[0] : (blockIdx.z == 1 ? task.targets[1] : task.targets[2]);
   MultiplyRows<Format>(target.weights, target.matrix, task.in, blockIdx.x, target.out[blockIdx.x]);
 }
-
-struct Expanding {
-  const RowJob* jobs;
-  Activations in;
-  MatrixView gate;
-  MatrixView up;
-  int64_t activation;
-  int64_t biases_at;
-  Rows hidden;
-};
 
 // Gate, up and the activation at once. It also zeroes the padding of its rows.
 template <class Format>
@@ -140,16 +107,8 @@ __global__ void __launch_bounds__(kBlockThreads, kResidentBlocks)
     out[row] = Activate(task.activation, sums.y + BiasOf(job.expert, task.biases_at, row),
                         sums.x + BiasOf(job.expert, task.biases_at, rows + row));
   }
-  if (WarpInY() == 0 && rows + Lane() < RoundUp(rows, kBlock)) out[rows + Lane()] = 0;
+  if (WarpInY() == 0 && rows + Lane() < task.padded_width) out[rows + Lane()] = 0;
 }
-
-struct Contracting {
-  const RowJob* jobs;
-  Activations hidden;
-  MatrixView down;
-  int64_t bias_at;
-  Rows out;
-};
 
 template <class Format>
 __global__ void __launch_bounds__(kBlockThreads, kResidentBlocks)
@@ -165,79 +124,22 @@ __global__ void AddOwnBias(Arguments<Contracting> task) {
   if (i < task.down.rows) task.out[job.output_row][i] += BiasOf(job.expert, task.bias_at, i);
 }
 
-// A warp for each pair of rows, up to a few waves of the whole GPU.
-int64_t BlocksFor(int64_t warp_items, const Stream& stream) {
-  return std::min(CeilDiv(warp_items, kWarps), 32 * stream.multiprocessors());
-}
-
 }  // namespace
 
-Activations FewRows::Prepare(Rows in, Layout layout) {
-  if (FormOf(layout) == InputForm::kFloats) return {in.data, nullptr, in.stride};
-  const int64_t blocks = CeilDiv(in.width, kBlock);
-  const Quantizing task = {in, stream_.Reserve<uint4>(rounded_, 2 * in.count * blocks),
-                           stream_.Reserve<Activations::Note>(notes_, in.count * blocks), blocks,
-                           FormOf(layout) == InputForm::kMixed ? 1 : 0};
-  stream_.Launch(QuantizeRows, {in.count, CeilDiv(blocks, kWarp)}, kWarp, task);
-  return {task.values, task.notes, blocks};
+Kernel<Quantizing> GetQuantizeRowsKernel() { return HandleOf(QuantizeRows); }
+
+Kernel<Projecting> GetDecodeProjectKernel(Layout layout) {
+  return WithFormat(layout, []<class Format>(Format) { return HandleOf(DecodeProject<Format>); });
 }
 
-void FewRows::Project(Rows in, std::span<const Projection> projections) {
-  const auto layout_of = [](const Projection& projection) {
-    return DeviceWeights::Of(*projection.matrix).shape.up.layout;
-  };
-  Projecting task = {};
-  std::optional<InputForm> prepared;
-  // Neighbours of one layout share a launch.
-  while (!projections.empty()) {
-    const Layout layout = layout_of(projections[0]);
-    if (std::exchange(prepared, FormOf(layout)) != FormOf(layout)) task.in = Prepare(in, layout);
-    int64_t count = 0;
-    int64_t rows = 0;
-    for (; count < kMaxTargets && !projections.empty() && layout_of(projections[0]) == layout;
-         projections = projections.subspan(1)) {
-      const DeviceWeights& weights = DeviceWeights::Of(*projections[0].matrix);
-      task.targets[count++] = {weights.memory.get(), MatrixView::Of(weights.shape.up, 0),
-                               projections[0].out};
-      rows = std::max(rows, weights.shape.up.rows);
-    }
-    WithFormat(layout, [&]<class Format>(Format) {
-      stream_.Launch(DecodeProject<Format>, {in.count, BlocksFor(CeilDiv(rows, 2), stream_), count},
-                     kBlockThreads, task);
-    });
-  }
+Kernel<Expanding> GetDecodeExpandKernel(Layout layout) {
+  return WithFormat(layout, []<class Format>(Format) { return HandleOf(DecodeExpand<Format>); });
 }
 
-void FewRows::FeedForward(Rows in, const BlockShape& shape, const RowJob* jobs, int64_t count,
-                          Rows out) {
-  const int64_t inner = shape.up.rows;
-  const Rows hidden = {stream_.Reserve<float>(hidden_, count * RowStride(inner)), count, inner,
-                       RowStride(inner)};
-  const Expanding expanding = {jobs,
-                               Prepare(in, shape.up.layout),
-                               MatrixView::Of(shape.gate, shape.gate_at()),
-                               MatrixView::Of(shape.up, 0),
-                               static_cast<int64_t>(shape.activation),
-                               shape.biases_at(),
-                               hidden};
-  WithFormat(shape.up.layout, [&]<class Format>(Format) {
-    const int64_t pairs = CeilDiv(inner + shape.gate.rows, 2);
-    stream_.Launch(DecodeExpand<Format>, {count, BlocksFor(pairs, stream_)}, kBlockThreads,
-                   expanding);
-  });
-  ProjectEach(hidden, shape.down, shape.down_at(), shape.down_bias_at(), jobs, out);
+Kernel<Contracting> GetDecodeContractKernel(Layout layout) {
+  return WithFormat(layout, []<class Format>(Format) { return HandleOf(DecodeContract<Format>); });
 }
 
-void FewRows::ProjectEach(Rows in, const RowMajorLayout& matrix, int64_t matrix_at, int64_t bias_at,
-                          const RowJob* jobs, Rows out) {
-  const Contracting task = {jobs, Prepare(in, matrix.layout), MatrixView::Of(matrix, matrix_at),
-                            bias_at, out};
-  WithFormat(matrix.layout, [&]<class Format>(Format) {
-    stream_.Launch(DecodeContract<Format>, {in.count, BlocksFor(CeilDiv(matrix.rows, 2), stream_)},
-                   kBlockThreads, task);
-  });
-  if (bias_at != 0)
-    stream_.Launch(AddOwnBias, {in.count, CeilDiv(matrix.rows, kThreads)}, kThreads, task);
-}
+Kernel<Contracting> GetAddOwnBiasKernel() { return HandleOf(AddOwnBias); }
 
 }  // namespace mx::cuda
