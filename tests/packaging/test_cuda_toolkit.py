@@ -101,6 +101,17 @@ def test_an_unusable_toolkit_is_fatal_when_asked_for(project, reason):
     assert reason in output
 
 
+def test_the_cublas_of_another_toolkit_is_refused(project):
+    project.install(without="include/cublas_v2.h")
+    other = project.folder / "other"
+    write(other / "cublas_v2.h")
+    assert "plugin: ON" in project.configure(f"-DMX_CUBLAS_INCLUDE_DIR={other}")
+    write(other / "cuda_runtime_api.h", "// Another version.")
+    output = project.configure()
+    assert "is part of another toolkit" in output
+    assert "plugin: OFF" in output
+
+
 def test_nothing_is_said_when_it_is_turned_off(project):
     project.install(host="none")
     output = project.configure("-DMX_WITH_CUDA=OFF")

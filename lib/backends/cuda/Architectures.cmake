@@ -1,5 +1,5 @@
 # Enables CUDA, and chooses the GPUs to compile for unless CMAKE_CUDA_ARCHITECTURES names them.
-option(MX_CUDA_ALL_ARCHITECTURES "Compile machine code for every supported GPU, as for a package" OFF)
+option(MX_CUDA_ALL_ARCHITECTURES "Compile machine code for every supported GPU, for packages" OFF)
 
 set(oldest 80)
 set(named "${CMAKE_CUDA_ARCHITECTURES}$ENV{CUDAARCHS}")

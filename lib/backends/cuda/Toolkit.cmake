@@ -110,8 +110,8 @@ function(mx_cuda_find_host)
   endif()
   string(REGEX REPLACE "[][;\\\"$@]" "" error "${error}")
   list(JOIN hosts " or " tried)
-  mx_cuda_give_up("nvcc ${nvcc_version} cannot compile with ${tried} (${error}). Install a g++ that "
-                  "it supports, or name one in CMAKE_CUDA_HOST_COMPILER.")
+  mx_cuda_give_up("nvcc ${nvcc_version} cannot compile with ${tried} (${error}). Install a g++ "
+                  "that it supports, or name one in CMAKE_CUDA_HOST_COMPILER.")
 endfunction()
 
 # Sets `runtime`, `toolkit_headers` and `library_headers`, or `reason`.
@@ -124,7 +124,8 @@ function(mx_cuda_find_files)
 
   set(runtime NOTFOUND)
   set(toolkit_headers NOTFOUND)
-  find_library(runtime cudart_static HINTS ${folders} NO_CMAKE_PATH NO_CMAKE_ENVIRONMENT_PATH NO_CACHE)
+  find_library(runtime cudart_static HINTS ${folders} NO_CMAKE_PATH NO_CMAKE_ENVIRONMENT_PATH
+               NO_CACHE)
   find_path(toolkit_headers cuda_runtime_api.h HINTS ${folders} NO_CMAKE_PATH
             NO_CMAKE_ENVIRONMENT_PATH NO_CACHE)
   if(NOT runtime OR NOT toolkit_headers)
@@ -142,6 +143,16 @@ function(mx_cuda_find_files)
     endif()
     list(APPEND library_headers ${${variable}})
   endforeach()
+
+  # cuBLAS includes the runtime's headers from its own folder, and two versions of those clash.
+  if(EXISTS ${MX_CUBLAS_INCLUDE_DIR}/cuda_runtime_api.h)
+    file(SHA1 ${MX_CUBLAS_INCLUDE_DIR}/cuda_runtime_api.h theirs)
+    file(SHA1 ${toolkit_headers}/cuda_runtime_api.h ours)
+    if(NOT theirs STREQUAL ours)
+      mx_cuda_give_up("the cuBLAS in ${MX_CUBLAS_INCLUDE_DIR} is part of another toolkit. Install "
+                      "cuBLAS for nvcc ${nvcc_version}, or set MX_CUBLAS_INCLUDE_DIR.")
+    endif()
+  endif()
   return(PROPAGATE runtime toolkit_headers library_headers)
 endfunction()
 
