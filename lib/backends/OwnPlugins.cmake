@@ -2,8 +2,9 @@
 include(${CMAKE_CURRENT_LIST_DIR}/cuda/Toolkit.cmake)
 
 # Plugins and ranks must agree with libmx on these files, so they compare a digest of them.
-set(seams backends/backend.h backends/collective.h backends/expert_device.h backends/gpu.h
-          backends/layout.h backends/own_plugins.h backends/types.h base/error.h base/file.h
+set(seams backends/activation.h backends/backend.h backends/choice.h backends/collective.h
+          backends/encoding.h backends/expert_device.h backends/gpu.h backends/layout.h
+          backends/own_plugins.h backends/rows.h backends/types.h base/error.h base/file.h
           base/memory.h checkpoint/dtype.h checkpoint/tensor.h moe/rank_exchange.h moe/rank_group.h)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${seams})
 set(digest "")

@@ -5,13 +5,11 @@
 #include <memory>
 #include <span>
 
+#include "backends/choice.h"
 #include "backends/types.h"
 #include "base/pinned.h"
 
 namespace mx {
-
-// Attention is split at multiples of this, so results cannot depend on how a prompt was chunked.
-constexpr int64_t kPagePositions = 64;
 
 // The keys and values of kPagePositions positions in every layer, as KvLayout describes.
 using KvPage = std::shared_ptr<std::byte>;
@@ -78,20 +76,6 @@ struct Projection {
   bool exact = false;
 };
 
-// One of the experts that the router picked for a row.
-struct Choice {
-  static constexpr int32_t kDropped = -2;
-
-  int32_t expert = 0;
-  // NaN if the row's router logits were not finite.
-  float weight = 0;
-  // The row of the experts' output that holds the result; negative if the expert was not run.
-  int32_t slot = -1;
-
-  // Whether the expert had no capacity for it.
-  bool dropped() const { return slot == kDropped; }
-};
-
 struct RouterRule {
   // Whether a row's weights are scaled to sum to 1.
   bool normalizes = true;
@@ -102,9 +86,6 @@ struct RouterRule {
   int32_t groups = 1;
   int32_t kept_groups = 1;
 };
-constexpr int32_t kMaxRouterGroups = 64;
-// Added to sums of weights, since sigmoids may all be 0.
-constexpr float kTinyWeight = 1e-20F;
 
 // Turns logits, plus any bias, into probabilities, and picks the same number of experts for each
 // row, best first. Ties go to the lower index. The logits may be overwritten.

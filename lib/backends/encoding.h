@@ -32,6 +32,9 @@ constexpr int kLowestInputLevel = -113;
 constexpr int kHighestInputLevel = 127;
 constexpr float kInputLevelRatio = float{kHighestInputLevel} / -kLowestInputLevel;
 
+// Attention is split at multiples of this, so results cannot depend on how a prompt was chunked.
+constexpr int64_t kPagePositions = 64;
+
 // The values are those of mx_kv.
 enum class KvType : int32_t { kF16 = 0, kF32 = 1, kQ8 = 2 };
 

@@ -8,10 +8,6 @@
 #include <cstdint>
 #include <string_view>
 
-#ifndef __CUDACC__
-#include "base/arithmetic.h"
-#endif
-
 namespace mx {
 
 enum class DType : uint8_t {

@@ -9,6 +9,7 @@
 #include <string_view>
 #include <vector>
 
+#include "base/arithmetic.h"
 #include "base/file.h"
 #include "checkpoint/dtype.h"
 

@@ -1,6 +1,7 @@
 """Trained encoder-decoders."""
 
 import json
+import os
 import pydoc_data.topics
 
 import pytest
@@ -18,8 +19,8 @@ PROMPTS = [
 
 
 @pytest.mark.parametrize("name", ["google-t5/t5-small", "google/flan-t5-small"])
-def test_the_same_greedy_output(tmp_path, name):
-    folder = download(name, "model.safetensors")
+def test_the_same_greedy_output(download, tmp_path, name):
+    folder = download(name, allow_patterns=["*.json", "*.model", "model.safetensors"])
     model = transformers.AutoModelForSeq2SeqLM.from_pretrained(folder, dtype=torch.float32)
     # AutoTokenizer would replace the file's handling of a space before a sentinel with its own.
     tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_file=f"{folder}/tokenizer.json")
@@ -36,9 +37,10 @@ def test_the_same_greedy_output(tmp_path, name):
     assert mx("run", name, PROMPTS[0], "--weights", "q8") == text
 
 
-def test_the_model_card_of_switch_base_8():
+@pytest.mark.skipif("MX_TEST_SWITCH" not in os.environ, reason="MX_TEST_SWITCH is not set")
+def test_the_model_card_of_switch_base_8(download):
     name = "google/switch-base-8"
-    download(name, "pytorch_model.bin")
+    download(name, allow_patterns=["*.json", "*.model", "pytorch_model.bin"])
     prompt = (
         "A <extra_id_0> walks into a bar a orders a <extra_id_1> with <extra_id_2> pinch of "
         "<extra_id_3>."

@@ -12,8 +12,8 @@ message(STATUS "The CUDA plugin uses nvcc ${CMAKE_CUDA_COMPILER_VERSION} with "
 
 # Kernels see only these parts of lib/, so including any other header does not compile.
 set(view ${PROJECT_BINARY_DIR}/layers/cuda_kernels)
-foreach(path IN ITEMS backends/activation.h backends/cuda/kernels backends/encoding.h
-                      backends/rows.h checkpoint/dtype.h)
+foreach(path IN ITEMS backends/activation.h backends/choice.h backends/cuda/kernels
+                      backends/encoding.h backends/rows.h checkpoint/dtype.h)
   cmake_path(GET path PARENT_PATH folder)
   file(MAKE_DIRECTORY ${view}/${folder})
   file(CREATE_LINK ${PROJECT_SOURCE_DIR}/lib/${path} ${view}/${path} SYMBOLIC)
@@ -23,10 +23,13 @@ add_library(mx_cuda_kernels OBJECT ${kernels})
 target_include_directories(mx_cuda_kernels PRIVATE ${view})
 # The project's own options are replaced, since nvcc's host compiler may not know them.
 set_property(TARGET mx_cuda_kernels PROPERTY COMPILE_OPTIONS
-  --expt-relaxed-constexpr -Xptxas=--warn-on-spills,--warning-as-error -Xfatbin=-compress-all
+  --expt-relaxed-constexpr -Xptxas=--warn-on-spills -Xfatbin=-compress-all
   -Xcompiler=-Wall,-Wextra,-fvisibility=hidden,-ffunction-sections,-fdata-sections
   # With either, nvcc's launch stubs would call the C++ runtime.
   -Xcompiler=-fno-exceptions,-fno-threadsafe-statics)
+if(CMAKE_COMPILE_WARNING_AS_ERROR)
+  target_compile_options(mx_cuda_kernels PRIVATE -Xptxas=--warning-as-error)
+endif()
 set_target_properties(mx_cuda_kernels PROPERTIES CUDA_STANDARD 20 INTERPROCEDURAL_OPTIMIZATION OFF)
 
 # CMake would add the folders of nvcc's host compiler, and so link its libstdc++ and C library.

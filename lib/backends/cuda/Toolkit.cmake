@@ -3,7 +3,6 @@
 #
 # FindCUDAToolkit is not used: it caches a toolkit that turns out to be unusable, and it rejects the
 # layout of NVIDIA's Python packages.
-cmake_policy(VERSION 4.4)
 
 set(MX_WITH_CUDA AUTO CACHE STRING "Build the CUDA plugin: ON, OFF, or AUTO for where it can be")
 set_property(CACHE MX_WITH_CUDA PROPERTY STRINGS AUTO ON OFF)

@@ -5,14 +5,11 @@
 #include <utility>
 
 #include "backends/cuda/few_rows.h"
-#include "backends/cuda/kernels/backend_limits.h"
 #include "backends/kv_layout.h"
 #include "base/arithmetic.h"
 
 namespace mx::cuda {
 namespace {
-
-static_assert(kPage == kPagePositions);
 
 constexpr int64_t kMaxSplits = 16;
 constexpr int64_t kQueryTile = 512;

@@ -1,5 +1,6 @@
 #include "backends/cuda/blas.h"
 
+#include <format>
 #include <tuple>
 
 #include "base/error.h"
@@ -8,7 +9,7 @@ namespace mx::cuda {
 namespace {
 
 struct CublasFunctions {
-  std::string file = Concat("libcublas.so.", CUBLAS_VER_MAJOR);
+  std::string file = std::format("libcublas.so.{}", CUBLAS_VER_MAJOR);
   decltype(&cublasCreate_v2) create = MX_FIND(file, cublasCreate_v2);
   decltype(&cublasDestroy_v2) destroy = MX_FIND(file, cublasDestroy_v2);
   decltype(&cublasSetStream_v2) set_stream = MX_FIND(file, cublasSetStream_v2);
@@ -23,8 +24,8 @@ const CublasFunctions& Cublas() {
 
 void CheckCublas(cublasStatus_t status, int device) {
   if (status == CUBLAS_STATUS_SUCCESS) return;
-  Fail(status == CUBLAS_STATUS_ALLOC_FAILED ? Code::kOutOfMemory : Code::kDevice, NameOf(device),
-       " failed in cuBLAS: ", Cublas().describe(status));
+  Fail(status == CUBLAS_STATUS_ALLOC_FAILED ? Code::kOutOfMemory : Code::kDevice,
+       "{} failed in cuBLAS: {}", NameOf(device), Cublas().describe(status));
 }
 
 }  // namespace

@@ -32,7 +32,7 @@ const NcclFunctions& Nccl() {
 void CheckNccl(ncclResult_t result, const char* action) {
   if (result == ncclSuccess || result == ncclInProgress) return;
   const std::string_view detail = Nccl().last_error(nullptr);
-  Fail(Code::kDevice, "NCCL failed to ", action, ": ", Nccl().describe(result),
+  Fail(Code::kDevice, "NCCL failed to {}: {}{}{}", action, Nccl().describe(result),
        detail.empty() ? "" : "; its last message was: ", detail.substr(0, detail.find('\n')));
 }
 
@@ -119,7 +119,7 @@ void NcclLinks::InGroup(const char* action, FunctionRef<void()> calls) {
     for (const Clock::time_point deadline = Clock::now() + timeout_; !Settled(action);
          std::this_thread::yield()) {
       if (Clock::now() < deadline) continue;
-      Fail(Code::kDevice, "NCCL did not ", action, " within ", Milliseconds(timeout_), " ms");
+      Fail(Code::kDevice, "NCCL did not {} within {} ms", action, Milliseconds(timeout_));
     }
   });
 }

@@ -20,10 +20,12 @@ int CountGpus() {
   const cudaError_t status = cudaGetDeviceCount(&count);
   if (status == cudaSuccess || status == cudaErrorNoDevice) return count;
   if (status != cudaErrorInsufficientDriver && status != cudaErrorStubLibrary) {
-    Fail(Code::kDevice, "CUDA failed to start: ", cudaGetErrorString(status));
+    Fail(Code::kDevice, "CUDA failed to start: {}", cudaGetErrorString(status));
   }
-  Fail(Code::kNotFound, "CUDA devices need NVIDIA's driver, libcuda.so.1, for CUDA ",
-       CUDART_VERSION / 1000, " or later; it is missing or too old");
+  Fail(Code::kNotFound,
+       "CUDA devices need NVIDIA's driver, libcuda.so.1, for CUDA {} or later; it is missing or "
+       "too old",
+       CUDART_VERSION / 1000);
 }
 
 cudaDeviceProp PropertiesOf(int number) {
@@ -35,7 +37,7 @@ cudaDeviceProp PropertiesOf(int number) {
 // With all of its memory, and without starting it.
 DeviceInfo DescribeGpu(int number) {
   if (const int count = CountGpus(); number >= count) {
-    Fail(Code::kNotFound, "there is no device ", NameOf(number), ": CUDA finds ", count);
+    Fail(Code::kNotFound, "there is no device {}: CUDA finds {}", NameOf(number), count);
   }
   const cudaDeviceProp properties = PropertiesOf(number);
   DeviceInfo info = {NameOf(number), "cuda", static_cast<int64_t>(properties.totalGlobalMem),
@@ -50,8 +52,8 @@ void RefuseIfOld(int number) {
   Check(cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, number), number,
         "describe itself");
   if (major >= kOldestMajorVersion) return;
-  Fail(Code::kUnsupported, NameOf(number), " has compute capability ", major, "; mx needs ",
-       kOldestMajorVersion, " or later");
+  Fail(Code::kUnsupported, "{} has compute capability {}; mx needs {} or later", NameOf(number),
+       major, kOldestMajorVersion);
 }
 
 class NcclCollective : public Collective {

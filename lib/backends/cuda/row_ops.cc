@@ -1,19 +1,12 @@
 #include "backends/cuda/row_ops.h"
 
 #include <algorithm>
-#include <cstddef>
 
 #include "backends/cuda/kernels/row_ops.h"
 #include "base/arithmetic.h"
 
 namespace mx::cuda {
 namespace {
-
-static_assert(kMaxGroups == kMaxRouterGroups && kTinySum == kTinyWeight);
-static_assert(sizeof(DeviceChoice) == sizeof(Choice) &&
-              offsetof(DeviceChoice, expert) == offsetof(Choice, expert) &&
-              offsetof(DeviceChoice, weight) == offsetof(Choice, weight) &&
-              offsetof(DeviceChoice, slot) == offsetof(Choice, slot));
 
 Grid OverValues(int64_t rows, int64_t width) { return {rows, CeilDiv(width, kThreads)}; }
 
@@ -56,19 +49,18 @@ const Choice* RouteRows(Stream& stream, const Routing& routing, const std::byte*
                          routing.rule.groups,
                          routing.rule.kept_groups,
                          std::ssize(routing.choices) / routing.logits.count,
-                         reinterpret_cast<DeviceChoice*>(stream.Download(routing.choices)),
+                         stream.Download(routing.choices),
                          stream.Download(routing.probabilities),
                          experts,
                          jobs};
   stream.Launch(GetRouteKernel(), {routing.logits.count}, kWarp, task);
-  return reinterpret_cast<const Choice*>(task.choices);
+  return task.choices;
 }
 
 void CombineRows(Stream& stream, Rows expert_outputs, const Choice* choices, int64_t per_row,
                  float scale, Rows total) {
   stream.Launch(GetCombineKernel(), OverValues(total.count, total.width), kThreads,
-                Combining{expert_outputs, reinterpret_cast<const DeviceChoice*>(choices), per_row,
-                          scale, total});
+                Combining{expert_outputs, choices, per_row, scale, total});
 }
 
 }  // namespace mx::cuda

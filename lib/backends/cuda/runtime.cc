@@ -1,6 +1,7 @@
 #include "backends/cuda/runtime.h"
 
 #include <atomic>
+#include <format>
 #include <mutex>
 #include <utility>
 #include <vector>
@@ -27,21 +28,24 @@ std::vector<std::pair<int, cudaStream_t>> stuck_streams;
 
 }  // namespace
 
-std::string NameOf(int device) { return Concat("cuda:", device); }
+std::string NameOf(int device) { return std::format("cuda:{}", device); }
 
 void Check(cudaError_t status, int device, const char* action) {
   if (status == cudaSuccess) return;
   if (status == cudaErrorNoKernelImageForDevice) {
-    Fail(Code::kUnsupported, "this build of mx has no kernels for ", NameOf(device),
-         "; build it with MX_CUDA_ALL_ARCHITECTURES=ON, or on this machine");
+    Fail(Code::kUnsupported,
+         "this build of mx has no kernels for {}; build it with MX_CUDA_ALL_ARCHITECTURES=ON, or "
+         "on this machine",
+         NameOf(device));
   }
   if (status == cudaErrorUnsupportedPtxVersion) {
-    Fail(
-        Code::kUnsupported, "this build of mx has only PTX for ", NameOf(device),
-        ", which the driver is too old to compile; update the driver, or build mx on this machine");
+    Fail(Code::kUnsupported,
+         "this build of mx has only PTX for {}, which the driver is too old to compile; update the "
+         "driver, or build mx on this machine",
+         NameOf(device));
   }
-  Fail(status == cudaErrorMemoryAllocation ? Code::kOutOfMemory : Code::kDevice, NameOf(device),
-       " failed to ", action, ": ", cudaGetErrorString(status));
+  Fail(status == cudaErrorMemoryAllocation ? Code::kOutOfMemory : Code::kDevice,
+       "{} failed to {}: {}", NameOf(device), action, cudaGetErrorString(status));
 }
 
 void MarkStuck(int device, cudaStream_t stream) {
@@ -68,7 +72,7 @@ bool IsStuck(int device) noexcept {
 OnDevice::OnDevice(int device) : OnDevice(device, std::nothrow) {
   Check(status_, device, "start");
   if (IsStuck(device)) {
-    Fail(Code::kDevice, NameOf(device), " is still running work that missed its deadline");
+    Fail(Code::kDevice, "{} is still running work that missed its deadline", NameOf(device));
   }
 }
 

@@ -145,7 +145,7 @@ void Stream::Wait() {
     // If it was only waiting for a transfer, the rest of its work now ends soon.
     links_.Abort();
     if (Poll(timeout_ / 10) == cudaErrorNotReady) MarkStuck(device_, stream_.get());
-    Fail(Code::kDevice, NameOf(device_), " did not finish within ", Milliseconds(timeout_), " ms");
+    Fail(Code::kDevice, "{} did not finish within {} ms", NameOf(device_), Milliseconds(timeout_));
   }
   Check(status, device_, "run its work");
   links_.ThrowIfFailed();

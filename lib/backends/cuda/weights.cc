@@ -29,8 +29,8 @@ std::unique_ptr<Weights> WeightLoader::Load(const FeedForwardSource& source, Wei
   auto weights = std::make_unique<DeviceWeights>();
   const BlockShape& shape = weights->shape = BlockShape::Of(source, format);
   if (!shape.runnable()) {
-    Fail(Code::kUnsupported, NameOf(device_),
-         " cannot run a block whose gate and up differ in type");
+    Fail(Code::kUnsupported, "{} cannot run a block whose gate and up differ in type",
+         NameOf(device_));
   }
   weights->memory = AllocateOnDevice(device_, shape.bytes());
 

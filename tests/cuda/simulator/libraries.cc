@@ -277,7 +277,10 @@ const char* ncclGetErrorString(ncclResult_t /*result*/) { return "simulated fail
 const char* ncclGetLastError(ncclComm_t /*communicator*/) { return "simulated detail"; }
 
 void* mx::cuda::FindNvidiaFunction(const std::string& /*library*/, const char* name) {
-#define MX_ENTRY(function) {#function, reinterpret_cast<void*>(&(function))}
+#define MX_ENTRY(function)                          \
+  {                                                 \
+    #function, reinterpret_cast<void*>(&(function)) \
+  }
   static const std::map<std::string, void*> functions = {MX_ENTRY(cuCtxGetCurrent),
                                                          MX_ENTRY(cuCtxSetCurrent),
                                                          MX_ENTRY(cublasCreate_v2),

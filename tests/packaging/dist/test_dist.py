@@ -161,7 +161,7 @@ def test_in_a_bare_debian_12(package, bare_root, installation, dotnet, tiny_mixt
             shutil.copy(stream_example("python"), unpack("*.whl", work))
             text = inside("python3", "/work/stream.py", *arguments)
         case "jar":
-            shutil.copy(installation.jar(), work / "mx.jar")
+            shutil.copy(installation.jar, work / "mx.jar")
             run("javac", "-cp", work / "mx.jar", "-d", work, stream_example("java"))
             text = inside("java", "-cp", "/work:/work/mx.jar", "Stream", *arguments)
         case "nupkg":
@@ -174,10 +174,10 @@ def test_in_a_bare_debian_12(package, bare_root, installation, dotnet, tiny_mixt
 
 @pytest.mark.skipif("libmx_cuda.so" not in PLUGINS, reason="built without the CUDA toolkit")
 def test_the_cuda_plugin_has_machine_code_for_each_card(installation):
-    # Each image's note has the options that it was assembled with.
-    plugin = (installation.prefix / "lib/mx/libmx_cuda.so").read_bytes()
-    found = set(re.findall(rb"-arch sm_(\w+)", plugin))
-    assert found == {b"80", b"86", b"89", b"90a", b"100", b"120"}
+    (tool,) = Path(sys.prefix).rglob("bin/cuobjdump")
+    listed = run(tool, "--list-elf", installation.prefix / "lib/mx/libmx_cuda.so")
+    found = set(re.findall(r"\.sm_(\w+)\.cubin", listed))
+    assert found == {"80", "86", "89", "90a", "100", "120"}
 
 
 @pytest.mark.parametrize("pattern", BINARY_PACKAGES)

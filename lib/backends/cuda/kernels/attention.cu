@@ -2,13 +2,13 @@
 
 #include <type_traits>
 
-#include "backends/cuda/kernels/backend_limits.h"
 #include "backends/cuda/kernels/device_math.cuh"
 
 namespace mx::cuda {
 
 namespace {
 
+constexpr int kPage = kPagePositions;
 constexpr int kMaxHeadSize = 1024;
 
 // One KV head's part of the page that holds a position; see KvLayout.

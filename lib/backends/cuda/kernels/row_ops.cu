@@ -89,7 +89,7 @@ __device__ float WeighExperts(const Choosing& task, float* logits, float* probab
   for (int e = Lane(); e < count; e += kWarp) {
     sum += logits[e] = task.sigmoid != 0 ? 1 / (1 + expf(-logits[e])) : expf(logits[e] - highest);
   }
-  sum = WarpSum(sum) + kTinySum;
+  sum = WarpSum(sum) + kTinyWeight;
   for (int e = Lane(); e < count; e += kWarp) {
     probabilities[e] = logits[e] / sum;
     logits[e] = (task.sigmoid != 0 ? logits[e] : probabilities[e]) + choice_bias(e);
@@ -99,7 +99,7 @@ __device__ float WeighExperts(const Choosing& task, float* logits, float* probab
 }
 
 // The best of those that rank below `above`.
-__device__ DeviceChoice NextBest(const float* scores, int count, DeviceChoice above) {
+__device__ Choice NextBest(const float* scores, int count, Choice above) {
   float best = -INFINITY;
   int expert = 0;
   for (int e = Lane(); e < count; e += kWarp) {
@@ -115,17 +115,17 @@ __device__ DeviceChoice NextBest(const float* scores, int count, DeviceChoice ab
 }
 
 __device__ void RuleOutWorseGroups(const Choosing& task, float* scores) {
-  __shared__ float totals[kMaxGroups];
+  __shared__ float totals[kMaxRouterGroups];
   const int groups = static_cast<int>(task.groups);
   const int size = static_cast<int>(task.logits.width) / groups;
   for (int group = 0; group < groups; ++group) {
     const float* own = scores + int64_t{group} * size;
-    const DeviceChoice best = NextBest(own, size, {0, INFINITY});
+    const Choice best = NextBest(own, size, {0, INFINITY});
     const float second = task.sigmoid != 0 ? NextBest(own, size, best).weight : 0;
     if (Lane() == 0) totals[group] = best.weight + second;
   }
   __syncthreads();
-  DeviceChoice group = {0, INFINITY};
+  Choice group = {0, INFINITY};
   for (int rank = 0; rank < groups; ++rank) {
     group = NextBest(totals, groups, group);
     for (int e = Lane(); rank >= task.kept_groups && e < size; e += kWarp) {
@@ -146,10 +146,10 @@ __global__ void RouteKernel(Arguments<Choosing> task) {
   const bool finite = WithinMagnitude(to_weight, kLargestFloat);
   if (finite && task.kept_groups < task.groups) RuleOutWorseGroups(task, scores);
 
-  DeviceChoice choice = {0, INFINITY};
-  float total = kTinySum;
+  Choice choice = {0, INFINITY};
+  float total = kTinyWeight;
   for (int rank = 0; rank < per_row; ++rank) {
-    choice = finite ? NextBest(scores, count, choice) : DeviceChoice{rank, NAN};
+    choice = finite ? NextBest(scores, count, choice) : Choice{rank, NAN};
     if (Lane() != 0) continue;
     const float weight = probabilities[choice.expert] * to_weight;
     total += weight;
@@ -166,7 +166,7 @@ __global__ void CombineKernel(Arguments<Combining> task) {
   if (i >= task.total.width) return;
   float sum = task.total[blockIdx.x][i];
   for (int64_t rank = 0; rank < task.per_row; ++rank) {
-    const DeviceChoice choice = task.choices[blockIdx.x * task.per_row + rank];
+    const Choice choice = task.choices[blockIdx.x * task.per_row + rank];
     if (choice.slot < 0) continue;
     sum += static_cast<float>(task.scale) * choice.weight * task.outputs[choice.slot][i];
   }

@@ -4,7 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "backends/cuda/kernels/backend_limits.h"
+#include "backends/choice.h"
 #include "backends/cuda/kernels/kernel.h"
 #include "backends/cuda/kernels/operands.h"
 #include "backends/rows.h"
@@ -56,7 +56,7 @@ struct Choosing {
   int64_t groups;
   int64_t kept_groups;
   int64_t per_row;
-  DeviceChoice* choices;
+  Choice* choices;
   float* probabilities;
   const std::byte* const* experts;
   RowJob* jobs;
@@ -64,7 +64,7 @@ struct Choosing {
 
 struct Combining {
   Rows outputs;
-  const DeviceChoice* choices;
+  const Choice* choices;
   int64_t per_row;
   double scale;
   Rows total;
