@@ -41,10 +41,10 @@ endif()
 
 # On the layers themselves.
 add_executable(unit_tests
-  backends/kernels_test.cc base/memory_test.cc base/system_test.cc base/thread_team_test.cc
-  checkpoint/pickle_test.cc model/distance_bias_test.cc runtime/sampler_test.cc text/stream_test.cc
-  checkpoint/torch_archive_test.cc text/tokenizer_test.cc)
-target_sources(unit_tests PRIVATE runtime/input_limits_test.cc)
+  backends/kernels_test.cc base/json_test.cc base/memory_test.cc base/system_test.cc
+  base/thread_team_test.cc checkpoint/pickle_test.cc model/distance_bias_test.cc
+  checkpoint/torch_archive_test.cc runtime/input_limits_test.cc runtime/sampler_test.cc
+  text/stream_test.cc text/tokenizer_test.cc)
 target_link_libraries(unit_tests PRIVATE test_support mx_runtime)
 
 add_subdirectory(chat)

@@ -115,6 +115,14 @@ def test_sentencepiece_on_a_text_long_enough_to_be_cut_into_parts(test_data, nam
     assert Tokenizer(test_data / name).encode(text) == theirs.encode(text)
 
 
+def test_unigram_ties_far_into_a_text(test_data):
+    """The score of a path grows with the text, until rounding makes ties of near misses."""
+    path = test_data / SENTENCEPIECE_FILES[3]
+    text = (ROOT / "LICENSE").read_text() * 20 + "".join(random.Random(4).choices(".-_ ", k=50_000))
+    theirs = sentencepiece.SentencePieceProcessor(model_file=str(path))
+    assert Tokenizer(path).encode(text) == theirs.encode(text)
+
+
 def test_which_file_of_a_folder_wins(test_data, tmp_path):
     shutil.copyfile(test_data / SENTENCEPIECE_FILES[0], tmp_path / "tokenizer.model")
     shutil.copyfile(test_data / GRANITE, tmp_path / "tokenizer.json")

@@ -128,3 +128,18 @@ def test_saving_does_not_need_the_models_files(tiny_mixtral, tmp_path):
         pytest.raises(mxinfer.Error, match="another model"),
     ):
         capped.session().restore(tmp_path / "saved.mx")
+
+
+@pytest.mark.parametrize(
+    ("name", "rest"),
+    [
+        ("deepseek-v3", [2, 11, 1, 2, 1, 10]),
+        ("gpt-oss-byte-level", [5, 8, 3, 3, 3, 8]),
+        ("switch-with-config", [6, 18, 3, 3, 3, 24]),
+    ],
+)
+def test_a_version_1_file_of_another_family_goes_on(name, rest):
+    """Version 0.1.0 saved these, and gave the rest. Each family adds to the model's fingerprint."""
+    session = mxinfer.Model(ROOT / f"tests/fuzz/corpus/gguf/{name}.gguf", kv="f32").session()
+    session.restore(ROOT / f"tests/stored/session-v1-{name}.pb")
+    assert [token.id for token in session] == rest
