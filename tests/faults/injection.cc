@@ -93,6 +93,12 @@ MX_WRAP(void, free, void* block) {
   __real_free(block);
 }
 
+// The C library allocates its result, and the C++ runtime frees that.
+MX_WRAP(char*, realpath, const char* path, char* out) {
+  if (out != nullptr) return __real_realpath(path, out);
+  return MemoryFails() ? nullptr : static_cast<char*>(Counted(__real_realpath(path, out)));
+}
+
 MX_WRAP(void*, mmap, void* near, size_t size, int access, int flags, int file, off_t offset) {
   if (MemoryFails()) return MAP_FAILED;
   // The regex compiler keeps its pages of code for later.

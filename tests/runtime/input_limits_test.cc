@@ -218,8 +218,8 @@ TEST(InputLimits, APlanForTheMostExpertsEndsWhereOnlyOneDeviceHasRoom) {
       "devices": [{"name": "cpu:0", "memory_bytes": 9999, "expert_bytes": 1, "speed": 1},
                   {"name": "cpu:1", "speed": 1}]})",
                    "p");
-  message.mutable_layers(0)->mutable_probability_sums()->Resize(kMaxExperts, 0);
-  message.mutable_layers(0)->mutable_expert_tokens()->Resize(kMaxExperts, 0);
+  message.mutable_layers(0)->mutable_probability_sums()->resize(kMaxExperts, 0);
+  message.mutable_layers(0)->mutable_expert_tokens()->resize(kMaxExperts, 0);
   const auto plan = [&] {
     const Profile profile(message, "p");
     return PlanExpertMap(profile, ProfiledTargets(profile));

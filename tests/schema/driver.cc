@@ -89,7 +89,7 @@ class Driver {
     return text;
   }
 
-  bool Accepts(Constraint constraint, const std::string& text) {
+  bool Accepts(Constraint constraint, std::string_view text) {
     for (const int32_t id : tokenizer_->Encode(text, {})) {
       logits_[id] = 0;
       constraint.Mask(logits_);

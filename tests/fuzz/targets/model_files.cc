@@ -7,6 +7,8 @@
 
 #include <mx/mx.h>
 
+#include <boost/json/value.hpp>
+
 #include "checkpoint/gguf.h"
 #include "checkpoint/safetensors.h"
 #include "checkpoint/torch_archive.h"
