@@ -32,6 +32,8 @@ set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 
 # Contraction would let the compiler round one formula differently in two places.
 add_compile_options(-Wall -Wextra -ffp-contract=off -ffunction-sections -fdata-sections)
+# Otherwise GCC 16 drops stores that precede a `new` that throws, which corrupts even std::deque.
+add_compile_options($<$<COMPILE_LANG_AND_ID:CXX,GNU>:-fno-assume-sane-operators-new-delete>)
 if(MX_SANITIZE)
   add_compile_options(-fsanitize=${MX_SANITIZE} -fno-sanitize-recover=all -g1
                       -Wno-maybe-uninitialized)  # instrumentation sets it off wrongly

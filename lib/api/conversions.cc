@@ -5,6 +5,7 @@
 #include "api/edge.h"
 #include "api/handles.h"
 #include "backends/cpu/instruction_set.h"
+#include "proto/stored.h"
 
 namespace mx::api {
 namespace {
@@ -39,7 +40,8 @@ ModelOptions ToModelOptions(const mx_model_options* options) {
   result.random_weights = given.random_weights != 0;
   if (given.ranks != nullptr) result.ranks = ResolveRankOptions(ToRankOptions(given.ranks));
   if (given.devices != nullptr) result.devices = given.devices;
-  if (given.expert_map != nullptr) result.expert_map = given.expert_map->map;
+  if (given.expert_map != nullptr)
+    result.expert_map = std::make_shared<proto::ExpertMap>(CopyOf(given.expert_map->map));
   if (given.progress != nullptr) {
     result.progress = [given](int64_t done, int64_t total) {
       return given.progress(given.progress_user_data, done, total) == 0;

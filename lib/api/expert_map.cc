@@ -1,6 +1,7 @@
 #include "api/edge.h"
 #include "api/handles.h"
 #include "api/stored.h"
+#include "proto/lists.h"
 #include "text/utf8.h"
 
 using namespace mx;
@@ -37,11 +38,11 @@ mx_error* mx_expert_map_place(mx_expert_map* map, const int32_t* layers, int64_t
     SetIndices(layers, layer_count, "layers", *placement.mutable_layers());
     SetIndices(experts, expert_count, "experts", *placement.mutable_experts());
     CheckUtf8(Name(devices, "devices"), "devices");
-    for (const std::string& name : SplitList(devices)) placement.add_devices(name);
+    for (const std::string& name : SplitList(devices)) AddItem(*placement.mutable_devices(), name);
     if (placement.devices().empty()) {
       Fail(Code::kInvalidArgument, "devices is empty, which leaves the experts with no home");
     }
-    *Require(map, "map").map.add_placements() = std::move(placement);
+    AddItem(*Require(map, "map").map.mutable_placements(), std::move(placement));
   });
 }
 

@@ -16,7 +16,8 @@ Failure Failure::FromCurrentException() noexcept {
     } catch (const std::bad_alloc&) {
       failure.code_ = Code::kOutOfMemory;
     } catch (const std::filesystem::filesystem_error& error) {
-      failure.code_ = Code::kIo;
+      const bool no_memory = error.code() == std::errc::not_enough_memory;
+      failure.code_ = no_memory ? Code::kOutOfMemory : Code::kIo;
       failure.message_ = error.what();
     } catch (const std::exception& error) {
       failure.message_ = error.what();

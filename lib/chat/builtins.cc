@@ -78,7 +78,8 @@ Value JoinItems(Use& use, List items, const Value& separator) {
 // Follows a path such as "function.name".
 Value Follow(Value value, const Value& path, Budget& budget) {
   if (path.IsAbsent()) return value;
-  for (const Value& key : path.IsWhole() ? List{path} : SplitText(path.text(), ".", -1, budget)) {
+  const List keys = path.IsWhole() ? List{path} : SplitText(path.text(), ".", -1, budget);
+  for (const Value& key : keys) {
     value = Subscript(value, key, budget);
   }
   return value;
@@ -96,7 +97,8 @@ Value Select(Use& use) {
   const Value test = use(place);
   const Arguments rest = use.ArgumentsFrom(place + 1);
   List kept;
-  for (const Value& item : use.subject.IsAbsent() ? List() : use.AsItems()) {
+  const List items = use.subject.IsAbsent() ? List() : use.AsItems();
+  for (const Value& item : items) {
     const Value tested = kByAttribute ? Follow(item, use(0), use.budget) : item;
     const bool passes =
         test.IsAbsent() ? tested.IsTrue() : ApplyTest(test.bytes(), tested, rest, use.budget);

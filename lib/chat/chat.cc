@@ -81,8 +81,9 @@ void CompleteSettings(TokenSettings& settings) {
     NameToken(settings, "bos", *tokenizer.bos());
   }
   const Value* stated = settings.names.FindName("eos_token");
-  const List usual = {"<|end_of_text|>", "<|endoftext|>", "<eos>", "</s>"};
-  for (const Value& name : stated != nullptr ? List{*stated} : usual) {
+  const List names =
+      stated != nullptr ? List{*stated} : List{"<|end_of_text|>", "<|endoftext|>", "<eos>", "</s>"};
+  for (const Value& name : names) {
     const std::optional<int32_t> id = FindPiece(tokenizer, name.bytes());
     if (!id) continue;
     NameToken(settings, "eos", *id);

@@ -11,6 +11,7 @@
 
 #include "base/error.h"
 #include "base/memory.h"
+#include "proto/lists.h"
 
 namespace mx {
 namespace {
@@ -182,10 +183,10 @@ proto::ExpertMap Placement::ToMap(std::span<const Site> sites) const {
     for (const auto& [holders, experts] : experts_by_holders) {
       proto::ExpertMap::Placement*& entry = entries[{holders, experts}];
       if (entry == nullptr) {
-        entry = map.add_placements();
+        entry = &AddItem(*map.mutable_placements());
         entry->mutable_experts()->Assign(experts.begin(), experts.end());
         for (const auto& [device, site] : std::views::enumerate(sites)) {
-          if ((holders & Only(device)) != 0) entry->add_devices(site.name);
+          if ((holders & Only(device)) != 0) AddItem(*entry->mutable_devices(), site.name);
         }
       }
       entry->add_layers(sparse_.numbers[layer]);

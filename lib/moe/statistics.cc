@@ -1,4 +1,5 @@
 #include "moe/statistics.h"
+#include "proto/lists.h"
 
 #include <algorithm>
 #include <cmath>
@@ -75,7 +76,7 @@ void RoutingStatistics::DescribeLayer(const Totals& totals, int32_t layer,
     for (int32_t lower = 0; lower < expert && PairsPerLayer() > 0; ++lower) {
       const int64_t tokens = pair_tokens[layer, PairIndex(lower, expert)];
       if (tokens == 0) continue;
-      proto::RoutingProfile::Pair& pair = *out.add_pairs();
+      proto::RoutingProfile::Pair& pair = AddItem(*out.mutable_pairs());
       pair.set_first(lower);
       pair.set_second(expert);
       pair.set_tokens(tokens);
@@ -120,11 +121,11 @@ proto::RoutingProfile RoutingStatistics::Describe(const Totals& totals,
   proto::RoutingProfile profile;
   profile.set_experts_per_token(static_cast<int32_t>(shape_.experts_per_token));
   for (int32_t layer = 0; layer < shape_.layers.size(); ++layer) {
-    DescribeLayer(totals, layer, *profile.add_layers());
+    DescribeLayer(totals, layer, AddItem(*profile.mutable_layers()));
   }
   for (int64_t device = 0; device < devices_; ++device) {
     const DeviceInfo& info = directory.devices()[device]->info();
-    proto::RoutingProfile::Device& out = *profile.add_devices();
+    proto::RoutingProfile::Device& out = AddItem(*profile.mutable_devices());
     out.set_name(info.name);
     out.set_kind(info.kind);
     out.set_memory_bytes(info.memory_bytes);

@@ -33,7 +33,8 @@ class ItemCounter {
     ForEachWireField(bytes, [&](const WireField& found) {
       ForEachField(Message::default_instance(),
                    [&]<class Field>(const char* name, int number, const Field&, auto) {
-                     if (number == found.number) CountField<Field>(name, found.payload);
+                     if (number == found.number)
+                       CountField<Field>(name, found.payload.value_or(""));
                    });
     });
   }

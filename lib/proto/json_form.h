@@ -12,6 +12,7 @@
 #include "base/error.h"
 #include "base/json.h"
 #include "proto/fields.h"
+#include "proto/lists.h"
 
 namespace mx {
 
@@ -53,7 +54,7 @@ void FromJson(const Json& json, Value& value) {
     });
   } else if constexpr (ProtoList<Value>) {
     const auto add = [&](const Json& item) {
-      if (item) FromJson(item, *value.Add());
+      if (item) FromJson(item, AddItem(value));
     };
     json.IsArray() ? json.ForEachItem(add) : add(json);
   } else if constexpr (std::is_arithmetic_v<Value>) {

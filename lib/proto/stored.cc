@@ -3,10 +3,14 @@
 #include <algorithm>
 #include <format>
 
+#include <utf8_validity.h>
+
 #include "base/error.h"
 #include "base/json.h"
 #include "proto/item_count.h"
 #include "proto/json_form.h"
+#include "proto/lists.h"
+#include "proto/wire.h"
 
 namespace mx {
 namespace {
@@ -21,6 +25,31 @@ constexpr int64_t kMaxJsonValues = std::same_as<Message, proto::RoutingProfile> 
 bool IsText(std::string_view bytes) {
   return bytes.find_first_of("{[ \t\r\n\xEF\xFE\xFF") == 0 ||
          std::ranges::all_of(bytes, [](uint8_t c) { return c >= ' ' || (c >= '\t' && c <= '\r'); });
+}
+
+template <ProtoMessage Message>
+bool MergeBinary(std::string_view bytes, Message& message);
+
+bool MergeBinary(std::string_view bytes, std::string& text) {
+  text = bytes;
+  return utf8_range::IsStructurallyValid(bytes);
+}
+
+template <ProtoMessage Message>
+bool MergeBinary(std::string_view bytes, Message& message) {
+  return MergeFields(bytes, message, [&](int found, std::string_view payload) {
+    std::optional<bool> taken;
+    ForEachField(message, [&]<class Field>(const char*, int number, const Field&, auto change) {
+      if (number != found) return;
+      if constexpr (ProtoMessage<Field>) {
+        change([&](Field& field) { taken = MergeBinary(payload, field); });
+      } else if constexpr (ProtoList<Field>) {
+        if constexpr (!std::is_arithmetic_v<typename Field::value_type>)
+          change([&](Field& list) { taken = MergeBinary(payload, AddItem(list)); });
+      }
+    });
+    return taken;
+  });
 }
 
 template <class Message>
@@ -46,8 +75,7 @@ Message Parse(std::string_view bytes, const std::string& source, std::string_vie
     return message;
   }
   ItemCounter(source).CountBinary<Message>(bytes);
-  if (!message.ParseFromArray(bytes.data(), static_cast<int>(bytes.size())) ||
-      message.version() == 0) {
+  if (!MergeBinary(bytes, message) || message.version() == 0) {
     Fail(Code::kBadFile, "{} is not {} in binary or JSON form, or is cut short", source, what);
   }
   check_version(message.version());
@@ -86,6 +114,12 @@ proto::ExpertMap ParseExpertMap(std::string_view bytes, const std::string& sourc
     });
   };
   return Parse<proto::ExpertMap>(bytes, source, "an expert map", refuse_empty_lists);
+}
+
+proto::ExpertMap CopyOf(const proto::ExpertMap& map) {
+  proto::ExpertMap copy;
+  if (!MergeBinary(map.SerializeAsString(), copy)) Fail(Code::kInternal, "a map cannot be copied");
+  return copy;
 }
 
 proto::RoutingProfile ParseProfile(std::string_view bytes, const std::string& source) {

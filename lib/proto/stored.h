@@ -18,6 +18,9 @@ constexpr int64_t kMaxStoredBytes = 128 << 20;
 proto::ExpertMap ParseExpertMap(std::string_view bytes, const std::string& source);
 proto::RoutingProfile ParseProfile(std::string_view bytes, const std::string& source);
 
+// Unlike the copy constructor, this survives a failed allocation.
+proto::ExpertMap CopyOf(const proto::ExpertMap& map);
+
 std::string Serialize(const proto::ExpertMap& map, Encoding encoding);
 std::string Serialize(const proto::RoutingProfile& profile, Encoding encoding);
 

@@ -39,7 +39,8 @@ struct ModelOptions {
   bool random_weights = false;
   std::optional<RankOptions> ranks;
   std::string devices;
-  proto::ExpertMap expert_map;
+  // Shared, because copying a message is not safe; see proto/lists.h.
+  std::shared_ptr<const proto::ExpertMap> expert_map = std::make_shared<proto::ExpertMap>();
   // Returns false to cancel.
   std::function<bool(int64_t done_bytes, int64_t total_bytes)> progress;
 };

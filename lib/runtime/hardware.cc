@@ -43,7 +43,7 @@ std::vector<DeviceRequest> Requests(const ModelOptions& options) {
   }
   if (automatic || requests.empty()) requests.push_back(ParseDeviceList(kCpu)[0]);
   const bool mapped = std::ranges::any_of(
-      options.expert_map.placements(),
+      options.expert_map->placements(),
       [](const auto& placement) { return std::ranges::count(placement.devices(), kDisk) > 0; });
   if (mapped && std::ranges::count(requests, kDisk, &DeviceRequest::kind) == 0)
     requests.push_back(ParseDeviceList(kDisk)[0]);
@@ -84,7 +84,7 @@ int64_t DefaultCpuShare(const Blueprint& blueprint,
     sites.push_back(SiteOf(device->info()));
   }
   const Placement placement =
-      Placement::FromMap(blueprint.options.expert_map, moe.layers, moe.experts, sites,
+      Placement::FromMap(*blueprint.options.expert_map, moe.layers, moe.experts, sites,
                          [&](int64_t layer, int64_t expert, int64_t device) {
                            return devices[device]->Footprint(source(layer, expert));
                          });

@@ -76,8 +76,8 @@ Trunk Model::LoadWeights() {
   int64_t host_bytes = sizes.weight_bytes + workspace_bytes;
   if (!backend().on_host()) host_bytes -= sizes.trunk_bytes;
   if (directory_.devices().size() > 1 || !options.devices.empty() ||
-      options.expert_map.placements_size() > 0) {
-    const Placement placement = directory_.Agree(options.expert_map);
+      options.expert_map->placements_size() > 0) {
+    const Placement placement = directory_.Agree(*options.expert_map);
     const DeviceSet own = directory_.OwnDevices();
     const DeviceSet own_cpus = own & directory_.DevicesOfKind("cpu");
     const DeviceSet own_disk = own & directory_.DevicesOfKind(kDisk);
@@ -107,7 +107,7 @@ Trunk Model::LoadWeights() {
   ProgressCounter counter(options, total_bytes);
   const auto progress = [&](int64_t bytes) { counter.Add(bytes); };
   Trunk trunk = LoadTrunk(spec(), blueprint_.sources, backend(), progress);
-  directory_.SetMap(options.expert_map, progress);
+  directory_.SetMap(*options.expert_map, progress);
   return trunk;
 }
 

@@ -6,6 +6,8 @@
 #include "backends/cpu/row_math.h"
 #include "base/error.h"
 #include "proto/frames.h"
+#include "proto/lists.h"
+#include "proto/wire.h"
 #include "runtime/session.h"
 #include "text/utf8.h"
 
@@ -78,7 +80,7 @@ void StoreSampler(const Sampler& sampler, proto::SessionState::Sampling& out) {
   out.set_draws(sampler.draws().made);
   out.set_max_tokens(settings.max_tokens);
   out.mutable_stop_tokens()->Assign(settings.stop_tokens.begin(), settings.stop_tokens.end());
-  out.mutable_stop_strings()->Assign(settings.stop_strings.begin(), settings.stop_strings.end());
+  for (const std::string& stop : settings.stop_strings) AddItem(*out.mutable_stop_strings(), stop);
   out.set_json_schema(settings.json_schema);
 }
 
@@ -152,6 +154,18 @@ KvPage ReadPage(FrameReader& frames, KvStore& store, std::string& bytes) {
   return store.PageFrom(std::as_bytes(std::span(bytes)));
 }
 
+bool MergeState(std::string_view bytes, proto::SessionState& state) {
+  const auto take_stop_string = [&](int number, std::string_view text) -> std::optional<bool> {
+    if (number != proto::SessionState::Sampling::kStopStringsFieldNumber) return std::nullopt;
+    AddItem(*state.mutable_sampling()->mutable_stop_strings(), text);
+    return true;
+  };
+  return MergeFields(bytes, state, [&](int number, std::string_view part) -> std::optional<bool> {
+    if (number != proto::SessionState::kSamplingFieldNumber) return std::nullopt;
+    return MergeFields(part, *state.mutable_sampling(), take_stop_string);
+  });
+}
+
 }  // namespace
 
 void Session::Save(const Path& path) const {
@@ -191,7 +205,7 @@ void Session::Restore(const Path& path) try {
   FrameReader frames(file);
   const proto::SnapshotHeader header = ReadHeader(file, frames, *model_);
   proto::SessionState state;
-  if (!state.ParseFromString(frames.Read(std::min(header.state_bytes(), kMaxStateBytes)))) {
+  if (!MergeState(frames.Read(std::min(header.state_bytes(), kMaxStateBytes)), state)) {
     Fail(Code::kInvalidArgument, "its state cannot be read");
   }
   Sequence restored(model_->spec(), model_->kv(), sequence_.options());

@@ -10,6 +10,7 @@
 #include <boost/json/value.hpp>
 
 #include "base/error.h"
+#include "proto/lists.h"
 #include "text/json_tokenizer.h"
 #include "text/sentencepiece_tokenizer.h"
 #include "text/utf8.h"
@@ -87,7 +88,7 @@ std::shared_ptr<Tokenizer> OpenAsSentencePiece(GgufTokens tokens, bool unigram,
     // SentencePiece takes one unknown token, and no empty or repeated one.
     const bool usable = !text.empty() && seen.insert(text).second &&
                         (tokens.type(id) != TokenType::kUnknown || id == unknown);
-    auto& piece = *model.add_pieces();
+    auto& piece = AddItem(*model.mutable_pieces());
     piece.set_piece(usable ? std::string(text) : std::format("<unused {}>", id));
     piece.set_type(static_cast<sentencepiece::ModelProto::SentencePiece::Type>(
         usable ? tokens.type(id) : TokenType::kControl));

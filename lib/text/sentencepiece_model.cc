@@ -1,10 +1,13 @@
 #include "text/sentencepiece_model.h"
 
+#include <algorithm>
+#include <array>
 #include <set>
 #include <string_view>
 #include <vector>
 
 #include "base/error.h"
+#include "proto/lists.h"
 #include "proto/wire.h"
 #include "text/added_tokens.h"
 #include "text/character_map.h"
@@ -16,23 +19,41 @@ using sentencepiece::ModelProto;
 
 constexpr int64_t kMaxModelBytes = 64 << 20;
 // Of all that is not a piece.
-constexpr int kMaxSettingsBytes = 4 << 20;
+constexpr size_t kMaxSettingsBytes = 4 << 20;
 // The library has room for this many matches at one place.
 constexpr size_t kMaxNestedSymbols = 64;
 
 // Two bytes of a file can parse to a hundred, so the fields are counted before they are parsed.
 void CheckFieldCounts(const std::string& bytes, const std::string& name) {
   int pieces = 0;
-  int settings_bytes = 0;
+  size_t settings_bytes = 0;
   ForEachWireField(bytes, [&](const WireField& field) {
     if (field.number == ModelProto::kPiecesFieldNumber) {
       ++pieces;
     } else {
-      settings_bytes += field.bytes;
+      settings_bytes += field.bytes.size();
     }
     if (pieces - 1 <= kMaxTokenId && settings_bytes <= kMaxSettingsBytes) return;
     Fail(Code::kBadFile, "{} is past the limit of {} pieces and {} bytes of settings", name,
          kMaxTokenId + 1, kMaxSettingsBytes);
+  });
+}
+
+bool MergeModel(std::string_view bytes, ModelProto& model) {
+  using Spec = sentencepiece::TrainerSpec;
+  // Only the trainer reads these lists.
+  const auto skip_lists = [](int number, std::string_view) {
+    constexpr std::array<int, 4> kLists = {
+        Spec::kInputFieldNumber, Spec::kAcceptLanguageFieldNumber, Spec::kControlSymbolsFieldNumber,
+        Spec::kUserDefinedSymbolsFieldNumber};
+    return std::ranges::contains(kLists, number) ? std::optional(true) : std::nullopt;
+  };
+  return MergeFields(bytes, model, [&](int number, std::string_view part) -> std::optional<bool> {
+    if (number == ModelProto::kPiecesFieldNumber)
+      return AddItem(*model.mutable_pieces()).ParseFromString(part);
+    if (number == ModelProto::kTrainerSpecFieldNumber)
+      return MergeFields(part, *model.mutable_trainer_spec(), skip_lists);
+    return std::nullopt;
   });
 }
 
@@ -55,7 +76,7 @@ ModelProto ReadSentencePieceModel(const File& file) {
   CheckFieldCounts(bytes, file.name());
   ModelProto model;
   // A file cut between two pieces still parses, but has lost the settings that follow them.
-  if (!model.ParseFromString(bytes) || !model.has_normalizer_spec())
+  if (!MergeModel(bytes, model) || !model.has_normalizer_spec())
     Fail(Code::kBadFile, "{} is cut short or is not a SentencePiece model", file.name());
   return model;
 }

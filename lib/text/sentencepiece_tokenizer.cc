@@ -11,6 +11,7 @@
 #include <sentencepiece_processor.h>
 
 #include "base/error.h"
+#include "proto/lists.h"
 #include "text/added_tokens.h"
 #include "text/sentencepiece_model.h"
 #include "text/utf8.h"
@@ -51,7 +52,7 @@ std::unique_ptr<ModelProto> TakeNormalizer(ModelProto& model) {
   auto taken = std::make_unique<ModelProto>();
   for (const ModelProto::SentencePiece& piece : model.pieces()) {
     if (piece.type() != piece.UNKNOWN && piece.type() != piece.USER_DEFINED) continue;
-    ModelProto::SentencePiece& copy = *taken->add_pieces();
+    ModelProto::SentencePiece& copy = AddItem(*taken->mutable_pieces());
     copy.set_piece(piece.piece());
     copy.set_type(piece.type());
   }

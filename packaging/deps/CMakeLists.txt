@@ -45,7 +45,8 @@ target_include_directories(deps_sentencepiece SYSTEM
   PUBLIC ${generated} PRIVATE ${sentencepiece}/third_party/darts_clone)
 set_source_files_properties(${sentencepiece}/src/sentencepiece_processor.cc PROPERTIES
                             SKIP_UNITY_BUILD_INCLUSION ON)
-target_compile_options(deps_sentencepiece PRIVATE $<$<CONFIG:Release>:-O2>)
+target_compile_options(deps_sentencepiece PRIVATE $<$<CONFIG:Release>:-O2>
+                       -include ${CMAKE_CURRENT_SOURCE_DIR}/sentencepiece_prelude.h)
 add_custom_target(deps_messages DEPENDS ${messages})
 add_dependencies(deps_sentencepiece deps_messages)
 

@@ -59,6 +59,28 @@ TEST(FaultsInFormats, OfModels) {
   SweepModel(Seed("gguf/mixtral-sentencepiece.gguf"));
 }
 
+TEST(FaultsInFormats, OfMapsAndProfiles) {
+  const auto script = [&](Trial& trial) {
+    const std::array paths = {Seed("stored/map.pb"), Seed("stored/map.json"),
+                              Seed("stored/profile.pb"), Seed("stored/profile.json")};
+    trial.Begin();
+    for (const std::string& path : std::span(paths).first(2)) {
+      const auto map = trial.Open(mx_expert_map_free, mx_expert_map_read, path.c_str());
+      for (int32_t layer = 0; layer < 3; ++layer) {
+        trial.Call(mx_expert_map_place, map.get(), &layer, 1, nullptr, 0,
+                   "cpu:0,cpu:1,a_device_with_a_long_name:0");
+      }
+      trial.RecordBuffer(mx_expert_map_serialize, map.get(), MX_FORMAT_BINARY);
+    }
+    for (const std::string& path : std::span(paths).last(2)) {
+      const auto profile = trial.Open(mx_profile_free, mx_profile_read, path.c_str());
+      trial.RecordBuffer(mx_profile_serialize, profile.get(), MX_FORMAT_JSON);
+    }
+    trial.End();
+  };
+  Sweep(script, kReadingFaults);
+}
+
 TEST(FaultsInFormats, OfPytorchArchives) {
   const Path path = Seed("torch/views.bin");
   const auto script = [&](Trial& trial) {

@@ -208,7 +208,8 @@ def test_pip_builds_from_source(source, tiny_mixtral, answer, tmp_path):
     requirements = {"sdist": only("mxinfer-*.tar.gz"), "folder": ROOT, "git": f"git+file://{ROOT}"}
     # One build goes the whole way by itself. The others save minutes on what it has shown.
     shortcuts = [f"MX_DEPS_DIR={ROOT}/build/deps", "MX_WITH_CUDA=OFF"]
-    options = [] if source == "git" else [f"-Ccmake.define.{option}" for option in shortcuts]
+    quick = ["-Ccmake.build-type=None", *(f"-Ccmake.define.{option}" for option in shortcuts)]
+    options = [] if source == "git" else quick
     python = new_environment(tmp_path / "venv", requirements[source], *options) / "bin/python"
     example = shutil.copy(stream_example("python"), tmp_path)
     assert run_without_checkout(python, example, tiny_mixtral, "Hello 😀") == answer
