@@ -41,6 +41,7 @@ if(MX_SANITIZE)
 endif()
 if(MX_STATIC_RUNTIME)
   add_link_options(-static-libstdc++ LINKER:--exclude-libs,libstdc++.a)
+  link_libraries(gcc)  # std::format calls helpers that an older libgcc_s lacks
 endif()
 if(MX_MINIMAL)
   set(MX_WITH_CUDA OFF CACHE BOOL "" FORCE)

@@ -1,3 +1,5 @@
+set(CMAKE_UNITY_BUILD OFF)
+
 foreach(task IN ITEMS stream chat serve rebalance)
   add_executable(example_${task}_c c/${task}.c)
   target_link_libraries(example_${task}_c PRIVATE mx::mx Threads::Threads)

@@ -7,6 +7,8 @@ add_library(test_support STATIC support/checkpoints.cc support/main.cc)
 target_include_directories(test_support PUBLIC .)
 target_link_libraries(test_support PUBLIC GTest::gmock rapidcheck deps::nlohmann_json)
 target_compile_options(test_support PUBLIC -O1)  # quicker to build
+# RapidCheck uses std::aligned_storage, which C++23 deprecates.
+target_compile_options(test_support PUBLIC $<$<CXX_COMPILER_ID:Clang>:-Wno-deprecated-declarations>)
 if(MX_SANITIZE)
   target_compile_definitions(test_support PUBLIC MX_SANITIZED)
 endif()

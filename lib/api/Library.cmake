@@ -36,7 +36,7 @@ set(localize ${PROJECT_SOURCE_DIR}/packaging/cmake/Localize.cmake)
 add_custom_command(OUTPUT ${archive}
   COMMAND ${CMAKE_CXX_COMPILER} -r -nostdlib -o mx.o -Wl,--force-group-allocation
           $<TARGET_OBJECTS:mx_api> -Wl,--start-group ${archives}
-          $<$<BOOL:${MX_STATIC_RUNTIME}>:-l:libstdc++.a> -Wl,--end-group
+          $<$<BOOL:${MX_STATIC_RUNTIME}>:-l:libstdc++.a$<SEMICOLON>-lgcc> -Wl,--end-group
   COMMAND ${CMAKE_COMMAND} -DOBJECT=mx.o -DNM=${CMAKE_NM} -DOBJCOPY=${CMAKE_OBJCOPY} -P ${localize}
   COMMAND ${CMAKE_AR} crs ${archive} mx.o
   DEPENDS mx_api $<TARGET_OBJECTS:mx_api> ${archives} ${localize}

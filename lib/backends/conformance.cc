@@ -27,7 +27,7 @@ double Tolerance(WeightFormat format) {
   return format == WeightFormat::kQ8 ? 0.04 : 0.3;
 }
 
-struct Unsupported {};
+struct Unsupported : std::exception {};
 
 std::vector<double> Times(const MatrixSource& matrix, const MatrixSource& bias,
                           const std::vector<double>& x) {
@@ -193,8 +193,8 @@ class Bench {
       length += std::pow(wanted, 2);
     }
     if (std::isnan(length) || error <= tolerance_ * tolerance_ * length) return;
-    Fail(Code::kDevice, "row {} of task {} has a relative error of {}; the limit is {}", row, task,
-         std::sqrt(error / length), tolerance_);
+    Fail(Code::kDevice, "row {} of task {} has a relative error of {:g}; the limit is {:g}", row,
+         task, std::sqrt(error / length), tolerance_);
   }
 
   ExpertDevice& device_;

@@ -280,7 +280,7 @@ void CheckAgainst(Backend& reference, Backend& tested, std::string_view name,
         if (error <= kTolerance) continue;
         Fail(Code::kDevice,
              "{} failed its self-check: in {} (result {}, {} weights) it differs from the CPU by "
-             "{} of the result's length",
+             "{:g} of the result's length",
              name, operation.name, i, LayoutName(layout), error);
       }
     }

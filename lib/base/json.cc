@@ -67,22 +67,25 @@ std::optional<std::string> PathTo(const JsonValue& from, const JsonValue* target
 }
 
 // Boost's own serialiser writes 0.5 as 5E-1, which is hard to read in a message.
-void AppendText(const JsonValue& value, std::string& out) {
+void AppendText(const JsonValue& value, FunctionRef<std::string(std::string_view)> quote,
+                std::string& out) {
   const auto separate = [&](char opening) { out.append(out.ends_with(opening) ? "" : ","); };
   if (value.is_array()) {
     out += '[';
     for (const JsonValue& item : value.get_array()) {
       separate('[');
-      AppendText(item, out);
+      AppendText(item, quote, out);
     }
     out += ']';
   } else if (value.is_object()) {
     out += '{';
     for (const auto& [key, member] : value.get_object()) {
       separate('{');
-      AppendText(member, out.append(boost::json::serialize(key)).append(":"));
+      AppendText(member, quote, out.append(quote(key)).append(":"));
     }
     out += '}';
+  } else if (value.is_string()) {
+    out += quote(value.get_string());
   } else if (value.is_double() && std::isfinite(value.get_double())) {
     const std::string number = std::format("{}", value.get_double());
     out.append(number).append(number.find_first_of(".e") == std::string::npos ? ".0" : "");
@@ -95,7 +98,7 @@ void AppendText(const JsonValue& value, std::string& out) {
 
 std::string JsonText(const JsonValue& value) {
   std::string text;
-  AppendText(value, text);
+  AppendText(value, [](std::string_view bytes) { return boost::json::serialize(bytes); }, text);
   return text;
 }
 
@@ -208,7 +211,14 @@ std::string Json::Where() const {
 }
 
 std::string Json::Summary() const {
-  return missing_key_.empty() ? JsonText(*value_).substr(0, 120) : "missing";
+  if (!missing_key_.empty()) return "missing";
+  // An invisible character may be the very cause, so those are escaped.
+  const auto quote = [](std::string_view bytes) {
+    return std::format("{:?}", bytes.substr(0, 500));
+  };
+  std::string text;
+  AppendText(*value_, quote, text);
+  return std::format("{:.120}", text);
 }
 
 void Json::Reject(std::string_view expected) const {

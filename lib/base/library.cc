@@ -10,19 +10,26 @@
 namespace mx {
 namespace {
 
-Path FindOwnLibrary() {
+// Null if there is no memory, since nothing could catch an exception while the library loads.
+const Path* FindOwnLibrary() noexcept try {
   Dl_info info{};
   std::error_code ignored;
   dladdr(reinterpret_cast<const void*>(&FindOwnLibrary), &info);
-  return std::filesystem::absolute(info.dli_fname != nullptr ? info.dli_fname : "", ignored);
+  return new Path(
+      std::filesystem::absolute(info.dli_fname != nullptr ? info.dli_fname : "", ignored));
+} catch (const std::bad_alloc&) {
+  return nullptr;
 }
 
 // The loader may know it by a relative path, so this is settled before the host changes folder.
-const Path& kOwnLibrary = *new Path(FindOwnLibrary());
+const Path* const kOwnLibrary = FindOwnLibrary();
 
 }  // namespace
 
-Path OwnLibraryFolder() { return kOwnLibrary.parent_path(); }
+Path OwnLibraryFolder() {
+  if (kOwnLibrary == nullptr) throw std::bad_alloc();
+  return kOwnLibrary->parent_path();
+}
 
 void* LoadFunction(const Path& library, const char* name) {
   // The loader has a lock of its own, but ThreadSanitizer, which hosts run too, cannot see it.

@@ -24,9 +24,7 @@ class ValueBuilder final : public JsonListener {
     stack_.emplace_back(Value::LongInteger{std::make_shared<const std::string>(digits)});
   }
   void Real(double value) override { stack_.emplace_back(value); }
-  void String(std::string_view text) override {
-    stack_.emplace_back(Text(std::string(text), Origin::kUser));
-  }
+  void String(std::string_view text) override { stack_.emplace_back(Text(text, Origin::kUser)); }
   void Key(std::string_view text) override { String(text); }
   void EndArray(size_t items) override { stack_.emplace_back(Pop(items)); }
   void EndObject(size_t members) override {

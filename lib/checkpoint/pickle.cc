@@ -250,7 +250,7 @@ class Unpickler {
 
   const Object& Run() {
     for (int64_t count = 0; count < kMaxOperations; ++count) {
-      const auto opcode = Read<Opcode>();
+      const auto opcode = static_cast<Opcode>(Read<uint8_t>());
       if (opcode == Opcode::kStop) return *Top();
       Execute(opcode);
     }

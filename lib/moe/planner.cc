@@ -66,7 +66,7 @@ void AddTarget(const Profile& profile, const PlanTarget& target, Fleet& fleet) {
   if (!(speed >= 1e-9 && speed <= 1e9 && target.transfer_cost >= 0 &&
         target.transfer_cost <= 1e9)) {
     Fail(Code::kInvalidArgument,
-         "{} has a speed of {} and a transfer cost of {}; the first must be positive, and the "
+         "{} has a speed of {:g} and a transfer cost of {:g}; the first must be positive, and the "
          "second not negative",
          target.name, speed, target.transfer_cost);
   }

@@ -51,7 +51,7 @@ void ApplyCapacity(const ModelOptions& options, ModelSpec& spec) {
   const double factor = options.capacity_factor;
   if (!(factor >= 0 && factor <= kMaxFactor)) {
     Fail(Code::kInvalidArgument,
-         "capacity_factor is {}, but must be positive and at most {}, or 0 for none", factor,
+         "capacity_factor is {:g}, but must be positive and at most {:g}, or 0 for none", factor,
          kMaxFactor);
   }
   if (factor > 0 && options.expert_capacity != 0) {

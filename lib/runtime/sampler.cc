@@ -24,7 +24,7 @@ constexpr auto kBetter = [](const Candidate& a, const Candidate& b) {
 
 void CheckRange(std::string_view name, double value, double min, double max) {
   if (value >= min && value <= max) return;
-  Fail(Code::kInvalidArgument, "{} is {}, but must be from {} to {}", name, value, min, max);
+  Fail(Code::kInvalidArgument, "{} is {:g}, but must be from {:g} to {:g}", name, value, min, max);
 }
 
 double SumOfScores(std::span<const Candidate> candidates) {

@@ -11,7 +11,7 @@ foreach(language IN ITEMS C CXX)
   if(DEFINED least_${id} AND version VERSION_LESS least_${id})
     message(FATAL_ERROR
       "${CMAKE_${language}_COMPILER} is version ${version}, and mx needs GCC ${least_GNU} or Clang "
-      "${least_Clang}. Name a newer one in CC and CXX, or run `./dev toolchain`, which installs one "
-      "inside the checkout. Then delete ${CMAKE_BINARY_DIR}/CMakeCache.txt and try again.")
+      "${least_Clang}. Name a newer one in CC and CXX. Or, in a checkout, run `./dev toolchain` and "
+      "put build/tools/bin first on the PATH. Then delete ${CMAKE_BINARY_DIR}/CMakeCache.txt.")
   endif()
 endforeach()

@@ -9,33 +9,46 @@ endif()
 # Debian's mirrors drop a version when the next arrives. Its snapshots keep them all.
 set(debian_snapshot https://snapshot.debian.org/archive/debian/20270105T000000Z/)
 
-# Runs registries.py and sets `output`, in a Python environment that is made on first use.
+# Runs registries.py and sets `output`, in a Python environment that is made on first use. Sets
+# `failure` to the last line of its complaint, or to nothing if it worked.
 function(mx_ask_registry)
   file(STRINGS ${PROJECT_SOURCE_DIR}/pyproject.toml group REGEX "^registries = ")
   string(REGEX MATCHALL "[a-z-]+==[0-9.*]+" clients "${group}")
   string(SHA256 digest "${clients}")
   string(SUBSTRING ${digest} 0 8 digest)
   set(venv ${MX_DEPS_DIR}/clients-${digest})
+  # -I keeps out the search path that pip sets while it builds a wheel.
+  set(python ${venv}/bin/python -I)
+  set(status 0)
+  set(capture RESULT_VARIABLE status ERROR_VARIABLE errors OUTPUT_VARIABLE output
+              OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_STRIP_TRAILING_WHITESPACE)
   if(NOT EXISTS ${venv}/ready)
-    find_program(MX_PYTHON python3 REQUIRED)
-    # -I keeps out the search path that pip sets while it builds a wheel.
-    execute_process(COMMAND ${MX_PYTHON} -I -m venv ${venv} COMMAND_ERROR_IS_FATAL ANY)
-    execute_process(COMMAND ${venv}/bin/python -I -m pip install -q --no-compile ${clients}
-                    COMMAND_ERROR_IS_FATAL ANY)
-    file(TOUCH ${venv}/ready)
+    execute_process(COMMAND python3 -I -m venv ${venv} ${capture})
+    if(status EQUAL 0)
+      execute_process(COMMAND ${python} -m pip install -q --no-compile ${clients} ${capture})
+    else()
+      set(errors "python3, with its venv module, is needed")
+    endif()
   endif()
-  execute_process(COMMAND ${venv}/bin/python -I ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/registries.py
-                          ${ARGN}
-                  OUTPUT_VARIABLE output OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
-  return(PROPAGATE output)
+  if(status EQUAL 0)
+    file(TOUCH ${venv}/ready)
+    execute_process(COMMAND ${python} ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/registries.py ${ARGN}
+                    ${capture})
+  endif()
+  set(failure "")
+  if(NOT status EQUAL 0)
+    set(output "")
+    string(REGEX MATCH "[^\n]+$" failure "status ${status}\n${errors}")
+  endif()
+  return(PROPAGATE output failure)
 endfunction()
 
-# Sets `addresses` to the places where a registry keeps a file.
+# Sets `addresses` to the places where a registry keeps a file, or `failure`.
 function(mx_locate registry file)
   if(NOT registry STREQUAL debian)
     mx_ask_registry(locate-${registry} ${file})
     set(addresses ${output})
-    return(PROPAGATE addresses)
+    return(PROPAGATE addresses failure)
   endif()
   execute_process(COMMAND apt-get indextargets --no-release-info --format "$(REPO_URI)"
                   OUTPUT_VARIABLE repositories ERROR_QUIET)
@@ -53,7 +66,9 @@ function(mx_download registry file sha256 makers_address)
   set(archive ${MX_DEPS_ARCHIVES}/${file})
   if(NOT EXISTS ${archive})
     message(STATUS "Downloading ${file}")
+    set(failure "")
     mx_locate(${registry} ${file})
+    set(failures "\n  ${failure}")
     foreach(address IN LISTS makers_address addresses)
       file(DOWNLOAD ${address} ${archive}.part INACTIVITY_TIMEOUT 60 STATUS status)
       file(SHA256 ${archive}.part found)

@@ -7,6 +7,7 @@ registries.py install FOLDER SPEC...  installs conda-forge's packages
 
 import asyncio
 import os
+import subprocess
 import sys
 
 import rattler
@@ -15,7 +16,9 @@ import unearth
 
 def locate_pypi(file: str) -> str:
     name, version = file.removesuffix(".tar.gz").rsplit("-", 1)
-    index = os.environ.get("PIP_INDEX_URL")
+    ask_pip = [sys.executable, "-m", "pip", "config", "get", "global.index-url"]
+    configured = subprocess.run(ask_pip, capture_output=True, text=True).stdout.strip()
+    index = os.environ.get("PIP_INDEX_URL", configured)
     finder = unearth.PackageFinder(index_urls=[index] if index else [], no_binary=[":all:"])
     links = (package.link for package in finder.find_matches(f"{name}=={version}"))
     return next(link.url_without_fragment for link in links if link.filename == file)

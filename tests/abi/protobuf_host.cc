@@ -14,7 +14,7 @@ void PrintThroughProtobuf(const std::string& text) {
 }
 
 struct Host {
-  Host() { PrintThroughProtobuf("before"); }
+  Host() noexcept { PrintThroughProtobuf("before"); }
   ~Host() { PrintThroughProtobuf("after"); }
 } const host;
 

@@ -30,7 +30,8 @@ RC_GTEST_PROP(JsonText, KeepsEveryBitOfANumber, (uint64_t bits)) {
   RC_ASSERT(nlohmann::json::parse(parsed.Text()).get<double>() == number);
 }
 
-RC_GTEST_PROP(JsonText, ReadsAndWritesAsAnotherLibraryDoes, (const std::vector<std::string>& texts)) {
+RC_GTEST_PROP(JsonText, ReadsAndWritesAsAnotherLibraryDoes,
+              (const std::vector<std::string>& texts)) {
   nlohmann::json theirs = {{"whole", {INT64_MIN, INT64_MAX, UINT64_MAX}}, {"empty", {{"{", "["}}}};
   for (const std::string& text : texts) theirs[text] = {text, texts.size(), nullptr, true, 0.5};
   for (const bool escaped : {false, true}) {
@@ -42,6 +43,12 @@ RC_GTEST_PROP(JsonText, ReadsAndWritesAsAnotherLibraryDoes, (const std::vector<s
 TEST(JsonText, KeepsTheOrderOfKeysAndTheKindOfNumbers) {
   EXPECT_EQ(Json::Parse("\xEF\xBB\xBF {\"b\": 1e1, \"a\": [10, 0.5, 1e-999]}\r\n", "").Text(),
             R"({"b":10.0,"a":[10,0.5,0.0]})");
+}
+
+TEST(JsonText, AMessageShowsInvisibleCharacters) {
+  EXPECT_THAT(
+      [] { Json::Parse(R"({"act": ["si\u200blu", 0.5]})", "a.json")["act"].RejectAsUnsupported(); },
+      testing::ThrowsMessage<Error>(testing::HasSubstr(R"(act is ["si\u{200b}lu",0.5])")));
 }
 
 TEST(JsonText, FaultsNameTheirCauseAndPlace) {

@@ -28,7 +28,9 @@ bool Succeeds(mx_error* error);
 }  // namespace mx::fuzz
 
 // Its corpus is the folder corpus/NAME.
-#define MX_FUZZ_TARGET(name, bytes)                                       \
-  void Fuzz_##name(std::string_view);                                     \
-  const bool name##_added = Targets().emplace(#name, Fuzz_##name).second; \
+#define MX_FUZZ_TARGET(name, bytes)                      \
+  void Fuzz_##name(std::string_view);                    \
+  const bool name##_added = []() noexcept {              \
+    return Targets().emplace(#name, Fuzz_##name).second; \
+  }();                                                   \
   void Fuzz_##name(std::string_view bytes)

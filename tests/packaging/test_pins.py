@@ -4,6 +4,7 @@ import gzip
 import hashlib
 import io
 import os
+import shutil
 import subprocess
 import tarfile
 
@@ -13,7 +14,7 @@ from libmx import BUILD, ROOT
 PROJECT = """cmake_minimum_required(VERSION 4.4)
 project(pinned NONE)
 include({root}/packaging/deps/Fetch.cmake)
-mx_pin(thing FROM debian ARCHIVE {archive} {changes})
+mx_pin(thing FROM {registry} ARCHIVE {archive} {changes})
 file(READ ${{thing}}/file.txt text)
 message(STATUS "unpacked: ${{text}}")
 """
@@ -41,9 +42,9 @@ def pin(tmp_path):
     return add
 
 
-def configure(folder, archive, changes=None):
+def configure(folder, archive, changes=None, registry="debian"):
     changes = f"DEBIAN_CHANGES {changes}" if changes else ""
-    text = PROJECT.format(root=ROOT, archive=archive, changes=changes)
+    text = PROJECT.format(root=ROOT, registry=registry, archive=archive, changes=changes)
     (folder / "CMakeLists.txt").write_text(text)
     command = ["cmake", "-S", folder, "-B", folder / "build", f"-DMX_DEPS_ARCHIVES={folder}"]
     result = subprocess.run(command, capture_output=True, text=True)
@@ -80,6 +81,14 @@ def test_another_file_than_the_pinned_one_is_refused(pin, tmp_path):
     assert "is not the pinned file" in configure(tmp_path, archive)
 
 
+def test_a_download_that_fails_says_where_to_put_a_copy(tmp_path, monkeypatch):
+    monkeypatch.setenv("PIP_NO_INDEX", "1")
+    shutil.copy(ROOT / "pyproject.toml", tmp_path)
+    words = configure(tmp_path, f"thing-1.tar.gz {'0' * 64}", registry="pypi")
+    assert f"Cannot download thing-1.tar.gz. Put a copy in {tmp_path}" in words
+    assert "No matching distribution" in words
+
+
 def test_pcre2_is_built_with_its_security_fixes():
     """One name from the fixes of 10.48, and one from that of 10.49."""
     rules = (BUILD / "build.ninja").read_text()
@@ -97,7 +106,9 @@ def test_dev_says_what_is_too_old(tmp_path, banner, version, words):
     compiler.write_text(f'#!/bin/sh\n[ "$1" = --version ] && echo "{banner}" || echo {version}\n')
     compiler.chmod(0o755)
     environment = os.environ | {"CXX": str(compiler)}
-    result = subprocess.run([ROOT / "dev", "build"], env=environment, capture_output=True, text=True)
+    result = subprocess.run(
+        [ROOT / "dev", "build"], env=environment, capture_output=True, text=True
+    )
     assert result.returncode == 1
     assert f"mx needs {words}, but this machine has {version}." in result.stderr
     assert "./dev toolchain" in result.stderr

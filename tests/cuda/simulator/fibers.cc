@@ -14,8 +14,10 @@
 
 uint3 threadIdx;
 uint3 blockIdx;
+// NOLINTBEGIN(bugprone-throwing-static-initialization): it only stores three numbers
 dim3 blockDim;
 dim3 gridDim;
+// NOLINTEND(bugprone-throwing-static-initialization)
 
 namespace mx::simulator {
 namespace {
@@ -37,6 +39,7 @@ struct Fiber {
 std::vector<std::unique_ptr<Fiber>> fibers;
 std::jmp_buf scheduler;
 const std::function<void()>* running_kernel = nullptr;
+// NOLINTNEXTLINE(bugprone-throwing-static-initialization): it only stores its seed
 std::minstd_rand order(1);
 
 void Yield(State state) {

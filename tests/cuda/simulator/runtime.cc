@@ -247,7 +247,8 @@ cudaError_t cudaLaunchKernel(const void* kernel, dim3 grid, dim3 block, void** a
   if (std::ranges::any_of(fields, IsHostAddress)) Violation("a kernel was given host memory");
   ++TheControls().kernel_launches;
   return Submit(stream, [=] {
-    RunGrid(grid, block, [&] { std::bit_cast<void (*)(const void*)>(kernel)(fields.data()); });
+    const auto function = reinterpret_cast<void (*)(const void*)>(const_cast<void*>(kernel));
+    RunGrid(grid, block, [&] { function(fields.data()); });
     return true;
   });
 }

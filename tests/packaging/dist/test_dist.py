@@ -217,7 +217,7 @@ def test_pip_builds_from_source(source, tiny_mixtral, answer, tmp_path):
 
 def test_the_minimal_build_is_one_static_library(tiny_mixtral, answer, tmp_path):
     build, prefix = tmp_path / "build", tmp_path / "prefix"
-    options = ["-DMX_MINIMAL=ON", f"-DMX_DEPS_DIR={ROOT}/build/deps"]
+    options = ["-DMX_MINIMAL=ON", "-DCMAKE_BUILD_TYPE=None", f"-DMX_DEPS_DIR={ROOT}/build/deps"]
     run("cmake", "-S", ROOT, "-B", build, "-G", "Ninja", *options)
     run("cmake", "--build", build, "--parallel", os.cpu_count())
     run("cmake", "--install", build, "--prefix", prefix)

@@ -63,7 +63,8 @@ Container Take(mx_buffer* buffer) {
   using Item = typename Container::value_type;
   const Handle<mx_buffer, mx_buffer_free> owner(buffer);
   const auto* first = static_cast<const Item*>(mx_buffer_data(buffer));
-  return Container(first, first + mx_buffer_size(buffer) / sizeof(Item));
+  const size_t count = mx_buffer_size(buffer) / sizeof(Item);
+  return Container(first, first + count);
 }
 
 template <class Function, class... Arguments>
