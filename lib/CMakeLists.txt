@@ -17,10 +17,10 @@ add_dependencies(mx_proto mx_messages)
 target_include_directories(mx_proto SYSTEM PUBLIC ${generated})
 
 mx_add_layer(text
-  SOURCES added_tokens.cc bpe.cc character_map.cc chat_templates.cc gguf_vocabulary.cc
-          gguf_vocabulary_writer.cc json_tokenizer.cc regex.cc sentencepiece_model.cc
-          sentencepiece_tokenizer.cc stop_strings.cc text_pipeline.cc text_stream.cc tokenizer.cc
-          unigram.cc utf8.cc word_rules.cc
+  SOURCES added_tokens.cc bpe.cc character_classes.cc character_map.cc chat_templates.cc
+          gguf_vocabulary.cc gguf_vocabulary_writer.cc json_tokenizer.cc regex.cc
+          sentencepiece_model.cc sentencepiece_tokenizer.cc stop_strings.cc text_pipeline.cc
+          text_stream.cc tokenizer.cc unigram.cc utf8.cc word_rules.cc
   USES proto LINKS deps::sentencepiece deps::pcre2 deps::utf8proc)
 
 mx_add_layer(chat

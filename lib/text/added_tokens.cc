@@ -1,6 +1,7 @@
 #include "text/added_tokens.h"
 
 #include "base/error.h"
+#include "text/character_classes.h"
 #include "text/utf8.h"
 
 namespace mx {

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "text/character_classes.h"
 #include "text/character_map.h"
 #include "text/regex.h"
 #include "text/tokenizer.h"

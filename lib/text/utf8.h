@@ -30,8 +30,6 @@ Character LastCharacter(std::string_view text);
 void ForEachGrapheme(std::string_view text, FunctionRef<void(std::string_view)> visit);
 
 bool IsWhitespace(int32_t code_point);
-bool IsNumeric(int32_t code_point);
-bool IsWordCharacter(int32_t code_point);
 std::string_view TrimWhitespace(std::string_view text, bool left, bool right);
 
 enum class NormalForm : uint8_t { kNfc, kNfd, kNfkc, kNfkd };
