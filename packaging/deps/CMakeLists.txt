@@ -82,8 +82,9 @@ mx_add_dependency(nlohmann_json ${nlohmann_json} INCLUDES include)
 if(MX_HAS_MDSPAN)
   mx_add_dependency(mdspan "")
 else()
-  file(CONFIGURE OUTPUT standard/mdspan CONTENT "#include <mdspan/mdspan.hpp>\n")
-  mx_add_dependency(mdspan ${mdspan} INCLUDES include DEFINES MDSPAN_IMPL_STANDARD_NAMESPACE=std)
+  file(CONFIGURE OUTPUT standard/mdspan CONTENT
+       "#include <experimental/mdspan>\nnamespace std { using experimental::mdspan; }\n")
+  mx_add_dependency(mdspan ${mdspan} INCLUDES include)
   target_include_directories(deps_mdspan SYSTEM INTERFACE ${CMAKE_CURRENT_BINARY_DIR}/standard)
 endif()
 

@@ -47,3 +47,6 @@ if __name__ == "__main__":
             asyncio.run(install(folder, specs))
         case _:
             sys.exit(__doc__)
+    # rattler's threads can abort the interpreter while it shuts down.
+    sys.stdout.flush()
+    os._exit(0)

@@ -34,8 +34,20 @@ using Ints = hn::Vec<decltype(kInts)>;
 HWY_INLINE Floats Splat(float value) { return hn::Set(kFloats, value); }
 HWY_INLINE Floats Load(const float* from) { return hn::LoadU(kFloats, from); }
 HWY_INLINE void Store(Floats values, float* to) { hn::StoreU(values, kFloats, to); }
-HWY_INLINE float SumOf(Floats values) { return hn::GetLane(hn::SumOfLanes(kFloats, values)); }
 HWY_INLINE float MaxOf(Floats values) { return hn::GetLane(hn::MaxOfLanes(kFloats, values)); }
+
+// Highway's own order of additions on x86 has changed between releases. This one is fixed, so that
+// a saved session goes on with the same bits.
+template <class Vector>
+HWY_INLINE float SumOf(Vector values) {
+#if HWY_ARCH_X86 && HWY_TARGET != HWY_SCALAR
+  if constexpr (HWY_MAX_LANES_V(Vector) > 1) {
+    const hn::Half<hn::DFromV<Vector>> half;
+    return SumOf(hn::LowerHalf(half, values) + hn::UpperHalf(half, values));
+  }
+#endif
+  return hn::ReduceSum(hn::DFromV<Vector>(), values);
+}
 
 // Magnitudes as integers, which order as the floats do and keep a NaN on top.
 HWY_INLINE Ints MagnitudeBits(Floats values) { return hn::BitCast(kInts, hn::Abs(values)); }
