@@ -120,7 +120,8 @@ endif()
 # A cross build cannot link the machine's own GoogleTest and RapidCheck.
 if(MX_BUILD_TESTS AND CMAKE_CROSSCOMPILING)
   file(GLOB_RECURSE sources RELATIVE ${rapidcheck} ${rapidcheck}/src/*.cpp)
-  mx_add_dependency(rapidcheck ${rapidcheck} SOURCES ${sources} INCLUDES include)
+  mx_add_dependency(rapidcheck ${rapidcheck}
+    SOURCES ${sources} INCLUDES include extras/gtest/include)
   add_library(rapidcheck ALIAS deps_rapidcheck)
   mx_add_dependency(gmock /usr/src/googletest SUFFIX .cc
     SOURCES googletest/src/gtest-all googlemock/src/gmock-all

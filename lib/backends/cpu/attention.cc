@@ -57,9 +57,7 @@ void StoreRounded(const float* from, int64_t count, std::byte* to, int64_t strid
 float StoreScaled(const float* from, int64_t count, std::byte* to, int64_t stride) {
   const auto load = [&](int64_t first) {
     if (count - first >= kLanes) return Load(from + first);
-    HWY_ALIGN float part[kLanes] = {};
-    std::copy(from + first, from + count, part);
-    return Load(part);
+    return hn::LoadN(kFloats, from + first, count - first);
   };
   if (std::isnan(from[0])) return NAN;
   Floats top = Splat(0);
