@@ -174,7 +174,7 @@ def test_in_a_bare_debian_12(package, bare_root, installation, dotnet, tiny_mixt
 
 @pytest.mark.skipif("libmx_cuda.so" not in PLUGINS, reason="built without the CUDA toolkit")
 def test_the_cuda_plugin_has_machine_code_for_each_card(installation):
-    (tool,) = Path(sys.prefix).rglob("bin/cuobjdump")
+    (tool,) = Path(sys.prefix).glob("lib/*/site-packages/nvidia/*/bin/cuobjdump")
     listed = run(tool, "--list-elf", installation.prefix / "lib/mx/libmx_cuda.so")
     found = set(re.findall(r"\.sm_(\w+)\.cubin", listed))
     assert found == {"80", "86", "89", "90a", "100", "120"}
