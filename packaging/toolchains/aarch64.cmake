@@ -8,7 +8,9 @@ find_program(CMAKE_C_COMPILER NAMES aarch64-conda-linux-gnu-gcc aarch64-linux-gn
 find_program(CMAKE_CXX_COMPILER NAMES aarch64-conda-linux-gnu-g++ aarch64-linux-gnu-g++
              HINTS ${tools}/bin REQUIRED)
 set(CMAKE_CXX_FLAGS_INIT -Wno-psabi)
-set(target ${tools}/aarch64-conda-linux-gnu)
-set(CMAKE_CROSSCOMPILING_EMULATOR qemu-aarch64 -L ${target}/sysroot -E LD_LIBRARY_PATH=${target}/lib)
+execute_process(COMMAND ${CMAKE_CXX_COMPILER} -print-libgcc-file-name OUTPUT_VARIABLE libgcc)
+cmake_path(GET libgcc PARENT_PATH runtime)
+set(CMAKE_CROSSCOMPILING_EMULATOR
+    qemu-aarch64 -L ${tools}/aarch64-conda-linux-gnu/sysroot -E LD_LIBRARY_PATH=${runtime})
 set(MX_WITH_CUDA OFF CACHE BOOL "")
 set(MX_WITH_GLOO OFF CACHE BOOL "")
