@@ -56,7 +56,7 @@ set(unused HWY_SSE2 HWY_SSSE3 HWY_AVX3_ZEN4 HWY_AVX3_SPR HWY_AVX10_2)
 list(JOIN unused | unused)
 set(definitions HWY_STATIC_DEFINE HWY_BROKEN_EMU128=1 "HWY_DISABLED_TARGETS=(${unused})")
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
-  # Turns off Highway's detection on Arm, which adds SVE and takes NEON only together with AES.
+  # Turns off Highway's detection on Arm, which would add SVE and more kinds of NEON.
   list(APPEND definitions TOOLCHAIN_MISS_SYS_AUXV_H)
 endif()
 mx_add_dependency(highway ${highway} SUFFIX .cc

@@ -12,6 +12,8 @@
 namespace mx::cpu {
 namespace {
 
+bool IsNeon(int64_t target) { return (target & HWY_ALL_NEON) != 0; }
+
 const char* NameOf(int64_t target) {
   switch (target) {
     case HWY_AVX3_DL:
@@ -22,10 +24,8 @@ const char* NameOf(int64_t target) {
       return "avx2";
     case HWY_SSE4:
       return "sse4";
-    case HWY_NEON:
-      return "neon";
     default:
-      return "scalar";
+      return IsNeon(target) ? "neon" : "scalar";
   }
 }
 
@@ -38,7 +38,7 @@ struct Kernels {
 std::vector<Kernels> RunnableKernels() {
   std::vector<Kernels> runnable;
   for (const int64_t target : hwy::SupportedAndGeneratedTargets()) {
-    if (target == HWY_NEON && HasArmDotProduct()) runnable.push_back({"neon-dot", target});
+    if (IsNeon(target) && HasArmDotProduct()) runnable.push_back({"neon-dot", target});
     if (target == HWY_AVX2 && HasAvxVnni()) runnable.push_back({"avx-vnni", target});
     runnable.push_back({NameOf(target), target});
     if (target != HWY_AVX3_DL) continue;

@@ -66,7 +66,7 @@ struct BasicDot {
 #else
   static HWY_INLINE Ints Widen(Ints sum) { return sum; }
   static HWY_INLINE Ints Add(Ints sum, Ints weights, Ints activations) {
-#if HWY_TARGET == HWY_NEON
+#if HWY_TARGET_IS_NEON
     const int8x16_t left = vreinterpretq_s8_s32(weights.raw);
     const int8x16_t right = vreinterpretq_s8_s32(activations.raw);
     const int16x8_t pairs = vpaddq_s16(vmull_s8(vget_low_s8(left), vget_low_s8(right)),
@@ -108,7 +108,7 @@ struct NativeDot {
   }
   static HWY_INLINE Ints Finish(Ints sum, int32_t /*offset*/) { return sum; }
 };
-#elif HWY_TARGET == HWY_NEON
+#elif HWY_TARGET_IS_NEON
 template <int kBits>
 struct NativeDot : BasicDot<kBits> {
   static HWY_INLINE Ints Add(Ints sum, Ints weights, Ints activations) {
@@ -159,7 +159,7 @@ template <class Job>
 HWY_INLINE void WithDot(Job job) {
 #if HWY_TARGET == HWY_AVX3_DL
   job(DotKind<NativeDot>());
-#elif HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_NEON
+#elif HWY_TARGET == HWY_AVX2 || HWY_TARGET_IS_NEON
   static const bool native =
       InstructionSet() == std::string_view(HWY_ARCH_X86 ? "avx-vnni" : "neon-dot");
   native ? job(DotKind<NativeDot>()) : job(DotKind<BasicDot>());
