@@ -53,6 +53,9 @@ add_dependencies(deps_sentencepiece deps_messages)
 # mx has kernels for AVX-512 with and without VNNI, AVX2, SSE4 and NEON. Other targets would add
 # build time and no speed, as would emulated vectors in place of the scalar kernels.
 set(unused HWY_SSE2 HWY_SSSE3 HWY_AVX3_ZEN4 HWY_AVX3_SPR HWY_AVX10_2)
+if(MX_SANITIZE STREQUAL thread)
+  list(APPEND unused HWY_SSE4 HWY_AVX3 HWY_AVX3_DL)  # that build's tests run on only one set
+endif()
 list(JOIN unused | unused)
 set(definitions HWY_STATIC_DEFINE HWY_BROKEN_EMU128=1 "HWY_DISABLED_TARGETS=(${unused})")
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
