@@ -144,6 +144,7 @@ int main(int argc, char** argv) {
   if (argc != 3) return 2;
   options.weights = strcmp(argv[2], "q4") == 0 ? MX_WEIGHTS_Q4 : MX_WEIGHTS_STORED;
   check(mx_model_load(argv[1], &options, &model));
+  // NOLINTNEXTLINE(bugprone-unchecked-string-to-number-conversion): the benchmark writes these
   while (scanf("%15s %d %d", work, &workers, &count) == 3) {
     for (int i = 0; i < workers; ++i) sessions[i] = open_session(5 + i, count);
     printf("%.9f\n", perform(work, sessions, workers, count));

@@ -90,6 +90,7 @@ int main(int argc, char** argv) {
   for (int i = 3; i < argc; ++i) {
     unsigned char prompt[256];
     int64_t length = 0;
+    // NOLINTNEXTLINE(bugprone-unchecked-string-to-number-conversion): two digits cannot overflow
     while (sscanf(argv[i] + 2 * length, "%2hhx", &prompt[length]) == 1) ++length;
     answer(model, (const char*)prompt, length);
   }
