@@ -107,7 +107,7 @@ int64_t SizeOf(const Value& sequence, Budget& budget) {
 }  // namespace
 
 bool Less(const Value& left, const Value& right) {
-  return Order(left, right, /*are_items=*/false) < 0;
+  return std::is_lt(Order(left, right, /*are_items=*/false));
 }
 
 Value Operate(std::string_view operation, const Value& left, const Value& right, Budget& budget) {
