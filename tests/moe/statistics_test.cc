@@ -3,7 +3,7 @@
 namespace mx::test {
 namespace {
 
-const std::string kStored = MX_STORED_FILES;
+constexpr std::string_view kStored = MX_STORED_FILES;
 
 TEST(Statistics, AgreeWithTheTrace) {
   constexpr int kTokens = 70;
