@@ -27,10 +27,12 @@ bool Succeeds(mx_error* error);
 
 }  // namespace mx::fuzz
 
+inline bool AddTarget(const char* name, void (*target)(std::string_view)) noexcept {
+  return Targets().emplace(name, target).second;
+}
+
 // Its corpus is the folder corpus/NAME.
-#define MX_FUZZ_TARGET(name, bytes)                      \
-  void Fuzz_##name(std::string_view);                    \
-  const bool name##_added = []() noexcept {              \
-    return Targets().emplace(#name, Fuzz_##name).second; \
-  }();                                                   \
+#define MX_FUZZ_TARGET(name, bytes)                        \
+  void Fuzz_##name(std::string_view);                      \
+  const bool name##_added = AddTarget(#name, Fuzz_##name); \
   void Fuzz_##name(std::string_view bytes)
