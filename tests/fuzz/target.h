@@ -25,11 +25,11 @@ void Require(bool holds, std::string_view claim);
 // Takes a C call's result. Any error will do but an internal one. Returns whether there was none.
 bool Succeeds(mx_error* error);
 
-}  // namespace mx::fuzz
-
-inline bool AddTarget(const char* name, void (*target)(std::string_view)) noexcept {
+inline bool AddTarget(const char* name, Target target) noexcept {
   return Targets().emplace(name, target).second;
 }
+
+}  // namespace mx::fuzz
 
 // Its corpus is the folder corpus/NAME.
 #define MX_FUZZ_TARGET(name, bytes)                        \
