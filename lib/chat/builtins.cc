@@ -78,8 +78,8 @@ Value JoinItems(Use& use, List items, const Value& separator) {
 // Follows a path such as "function.name".
 Value Follow(Value value, const Value& path, Budget& budget) {
   if (path.IsAbsent()) return value;
-  const List keys = path.IsWhole() ? List{path} : SplitText(path.text(), ".", -1, budget);
-  for (const Value& key : keys) {
+  if (path.IsWhole()) return Subscript(value, path, budget);
+  for (const Value& key : SplitText(path.text(), ".", -1, budget)) {
     value = Subscript(value, key, budget);
   }
   return value;
@@ -287,10 +287,10 @@ Value HasEnd(Use& use) {
   const std::string& text = use.subject.bytes();
   const Value wanted = use(0);
   use.budget.SpendBytes(wanted.weight());
-  return std::ranges::any_of(
-      wanted.Is(Kind::kList) ? wanted.list() : List{wanted}, [&](const Value& end) {
-        return kAtStart ? text.starts_with(end.bytes()) : text.ends_with(end.bytes());
-      });
+  const auto matches = [&](const Value& end) {
+    return kAtStart ? text.starts_with(end.bytes()) : text.ends_with(end.bytes());
+  };
+  return wanted.Is(Kind::kList) ? std::ranges::any_of(wanted.list(), matches) : matches(wanted);
 }
 
 Value FindPart(Use& use) {

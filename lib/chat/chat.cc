@@ -80,9 +80,8 @@ void CompleteSettings(TokenSettings& settings) {
   if (settings.names.FindName("bos_token") == nullptr && tokenizer.bos()) {
     NameToken(settings, "bos", *tokenizer.bos());
   }
-  const Value* stated = settings.names.FindName("eos_token");
-  const List names =
-      stated != nullptr ? List{*stated} : List{"<|end_of_text|>", "<|endoftext|>", "<eos>", "</s>"};
+  List names = {"<|end_of_text|>", "<|endoftext|>", "<eos>", "</s>"};
+  if (const Value* stated = settings.names.FindName("eos_token")) names.assign(1, *stated);
   for (const Value& name : names) {
     const std::optional<int32_t> id = FindPiece(tokenizer, name.bytes());
     if (!id) continue;

@@ -237,10 +237,9 @@ class MarkedReplyParser final : public ReplyParser {
       name_ =
           TrimWhitespace(std::string_view(lead_).substr(0, lead_.find(after_name_)), true, true);
     }
-    const Value parsed = ParseJson(json_);
-    const List calls = !name_.empty() ? List{Dict{{"name", Text(name_)}, {"arguments", parsed}}}
-                       : parsed.Is(Value::Kind::kList) ? parsed.list()
-                                                       : List{parsed};
+    Value parsed = ParseJson(json_);
+    if (!name_.empty()) parsed = Dict{{"name", Text(name_)}, {"arguments", parsed}};
+    const List calls = parsed.Is(Value::Kind::kList) ? parsed.list() : List(1, parsed);
     std::vector<ReplyDelta::ToolCall> accepted;
     for (const Value& call : calls) {
       const Value name = call["name"];

@@ -155,7 +155,9 @@ Request Request::Parse(std::string_view json) {
   std::string fault;
   const Value parsed = ParseJson(json, &fault);
   if (!fault.empty()) Fail(Code::kInvalidArgument, "the request is not valid JSON: {}", fault);
-  const Field root{parsed.Is(Kind::kList) ? Dict{{"messages", parsed}} : parsed, ""};
+  Value whole = parsed;
+  if (parsed.Is(Kind::kList)) whole = Dict{{"messages", parsed}};
+  const Field root{whole, ""};
 
   Request request;
   root["messages"].ForEachItem(

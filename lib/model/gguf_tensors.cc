@@ -19,10 +19,10 @@ std::vector<TensorParts> ListForGguf(ModelSpec spec, const Json& config, ModelSo
   spec.family = &spelled;
   spec.ties_head = !sources.head;
   spec.stacks_own_embeddings = true;
-  Binder binder(DType::kF32, sources.encoder.embedding
-                                 ? std::vector{WeightName(spelled.encoder->embedding),
-                                               WeightName(spelled.decoder.embedding)}
-                                 : std::vector<std::string>());
+  std::vector<std::string> embeddings;
+  if (sources.encoder.embedding)
+    embeddings = {WeightName(spelled.encoder->embedding), WeightName(spelled.decoder.embedding)};
+  Binder binder(DType::kF32, embeddings);
   const ModelSources places = BindModel(spec, binder);
 
   std::vector<TensorParts> tensors;
